@@ -1,0 +1,88 @@
+// Command connect is Benthos with the mssql_cdc input.
+//
+// `connect run` exits with 3 if changes may be lost, and with 1 on any other fault.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	_ "github.com/redpanda-data/benthos/v4/public/components/io"
+	_ "github.com/redpanda-data/benthos/v4/public/components/pure"
+	_ "github.com/redpanda-data/benthos/v4/public/components/pure/extended"
+	"github.com/redpanda-data/benthos/v4/public/service"
+	"github.com/urfave/cli/v2"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc"
+)
+
+const (
+	exitFault        = 1
+	exitPossibleLoss = 3
+	// shutdownTime bounds the shutdown after a stop, which a stuck output could hold up for ever.
+	shutdownTime = 5 * time.Second
+)
+
+// version is set by the Makefile.
+var version = "dev"
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+
+	stops := make(chan mssqlcdc.Stop, 1)
+	exitOnStop := func(command *cli.Context) error {
+		// In streams mode one pipeline's stop must not end the others.
+		if command.Command.Name != "streams" {
+			mssqlcdc.OnStop(func(stop mssqlcdc.Stop) {
+				select {
+				case stops <- stop:
+				default:
+				}
+			})
+		}
+		return nil
+	}
+
+	exited := make(chan int, 1)
+	go func() {
+		code, err := service.RunCLIToCode(ctx,
+			service.CLIOptSetBinaryName("connect"),
+			service.CLIOptSetProductName("connect"),
+			service.CLIOptSetVersion(version, ""),
+			service.CLIOptSetMainSchemaFrom(configSchema),
+			service.CLIOptCustomRunFlags(nil, exitOnStop),
+		)
+		if err != nil {
+			fmt.Fprintln(os.Stderr, err)
+		}
+		exited <- code
+	}()
+
+	select {
+	case code := <-exited:
+		return code
+	case stop := <-stops:
+		cancel()
+		select {
+		case <-exited:
+		case <-time.After(shutdownTime):
+		}
+		fmt.Fprintln(os.Stderr, stop.Reason)
+		if stop.PossibleLoss {
+			return exitPossibleLoss
+		}
+		return exitFault
+	}
+}
+
+// configSchema moves the HTTP server to loopback: in streams mode it lets any caller create a pipeline.
+func configSchema() *service.ConfigSchema {
+	schema := service.GlobalEnvironment().FullConfigSchema(version, "")
+	schema.SetFieldDefault("127.0.0.1:4195", "http", "address")
+	return schema
+}

@@ -1,0 +1,168 @@
+package mssqlcdc
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redpanda-data/benthos/v4/public/service"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
+)
+
+const (
+	// drainTime is how long a stopping input waits for the changes that it has read to be delivered.
+	drainTime = 5 * time.Second
+	// saveTime bounds the last write of the checkpoint.
+	saveTime = 10 * time.Second
+	// reminderInterval spaces the log lines of a stopped input.
+	reminderInterval = time.Minute
+)
+
+// input adapts a capture.Reader to Benthos.
+type input struct {
+	settings  settings
+	resources *service.Resources
+	keeper    *checkpoint.Keeper
+	reader    *capture.Reader
+	delivery  *delivery
+
+	start sync.Once
+	// cancel ends the background work, which must outlive the context of any one call.
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+	// ended is closed once the input has finished or stopped, and failure says which.
+	ended   chan struct{}
+	failure error
+	// release gives up the claim on the checkpoint.
+	release func()
+}
+
+func newInput(settings settings, resources *service.Resources) *input {
+	keeper := checkpoint.NewKeeper(checkpoint.NewStore(resourceCache{resources, settings.cache}, settings.cache, settings.key))
+	reader := capture.NewReader(settings.reader, keeper, resources.Logger())
+	return &input{
+		settings:  settings,
+		resources: resources,
+		keeper:    keeper,
+		reader:    reader,
+		delivery:  newDelivery(reader.Batches(), keeper, settings.maxInFlight, resources.Logger()),
+		cancel:    func() {},
+		ended:     make(chan struct{}),
+		release:   func() {},
+	}
+}
+
+// Connect waits for the reader, which does its own reconnecting.
+func (in *input) Connect(ctx context.Context) error {
+	in.start.Do(func() {
+		var background context.Context
+		background, in.cancel = context.WithCancel(context.Background())
+		in.workers.Go(func() { in.supervise(background) })
+		in.workers.Go(func() {
+			in.keeper.Run(background, func(err error) {
+				in.resources.Logger().Errorf("%v. Reading goes on; until this is mended, a restart would repeat changes.", err)
+			})
+		})
+	})
+	select {
+	case <-in.reader.Started():
+	case <-in.ended:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if !isClosed(in.ended) || in.failure == nil {
+		return nil
+	}
+	if stopHandler.Load() != nil {
+		<-ctx.Done() // the handler has the reason, and ends the process
+	}
+	return service.NewErrBackOff(in.failure, reminderInterval)
+}
+
+// supervise runs the reader, and decides how the input ends. It is apart from
+// ReadBatch because Benthos does not call that while the output is stuck.
+func (in *input) supervise(ctx context.Context) {
+	err := in.claimCheckpoint()
+	if err == nil {
+		err = in.reader.Run(ctx)
+	}
+
+	var giveUp <-chan time.Time
+	if err != nil {
+		giveUp = time.After(drainTime)
+	}
+	if isClosed(in.reader.Started()) {
+		select {
+		case <-in.delivery.drained:
+		case <-giveUp:
+		case <-ctx.Done():
+		}
+	}
+	if ctx.Err() != nil {
+		return
+	}
+
+	if unsaved := in.save(); unsaved != nil && err == nil {
+		err = stop.Faultf("%v. Everything up to stop_at was delivered, but the next run will repeat some of it.", unsaved)
+	}
+	in.failure = err
+	close(in.ended)
+	if stopped, ok := errors.AsType[*stop.Error](err); ok {
+		if handle := stopHandler.Load(); handle != nil {
+			(*handle)(Stop(*stopped))
+		}
+	}
+}
+
+type checkpointName struct{ cache, key string }
+
+// claimCheckpoint keeps two inputs of one process from overwriting each other's positions.
+func (in *input) claimCheckpoint() error {
+	if !in.resources.HasCache(in.settings.cache) {
+		return stop.Faultf("checkpoint_cache: no cache resource has the label %[1]q. Add one, such as: "+
+			"cache_resources: [{label: %[1]s, file: {directory: ./state}}]", in.settings.cache)
+	}
+	shared, _ := in.resources.GetOrSetGeneric(checkpointName{in.settings.cache, in.settings.key}, new(atomic.Bool))
+	claimed := shared.(*atomic.Bool)
+	if !claimed.CompareAndSwap(false, true) {
+		return stop.Faultf("another mssql_cdc input already uses %s. Give each input its own checkpoint_key.", in.keeper)
+	}
+	in.release = func() { claimed.Store(false) }
+	return nil
+}
+
+func (in *input) ReadBatch(ctx context.Context) (service.MessageBatch, service.AckFunc, error) {
+	batch, ack, err := in.delivery.next(ctx, in.ended)
+	switch {
+	case !errors.Is(err, errEnded):
+		return batch, ack, err
+	case in.failure != nil:
+		// ErrEndOfInput would pass for success.
+		return nil, nil, service.ErrNotConnected
+	}
+	return nil, nil, service.ErrEndOfInput
+}
+
+func (in *input) save() error {
+	ctx, cancel := context.WithTimeout(context.Background(), saveTime)
+	defer cancel()
+	return in.keeper.Flush(ctx)
+}
+
+// Close is called after the last acknowledgement, and before the caches close.
+func (in *input) Close(context.Context) error {
+	in.cancel()
+	in.workers.Wait()
+	defer in.release()
+	err := in.save()
+	if err != nil {
+		// Benthos drops this error.
+		in.resources.Logger().Errorf("%v. The next run will repeat some changes.", err)
+	}
+	return err
+}

@@ -1,0 +1,54 @@
+package capture
+
+import (
+	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
+)
+
+// Config holds the input's settings, parsed and checked.
+type Config struct {
+	Server   *sqlserver.Server
+	Selector *Selector
+	// StartFrom is the zero Bound for earliest, and StopAt for never.
+	StartFrom, StopAt Bound
+	OnGap             GapPolicy
+	Read              sqlserver.ReadOptions
+	Encode            encode.Options
+	// Zone is nil if the server is to be asked.
+	Zone         *time.Location
+	PollInterval time.Duration
+	Batch        BatchLimits
+	Connections  int
+}
+
+// Bound is an inclusive end of what to read. At most one field is set.
+type Bound struct {
+	Latest bool
+	LSN    lsn.LSN
+	Time   time.Time
+}
+
+// GapPolicy is the value of on_gap.
+type GapPolicy string
+
+// The policies.
+const (
+	Fail GapPolicy = "fail"
+	Skip GapPolicy = "skip"
+)
+
+// BatchLimits say when a batch is full, and how long one that is not may wait.
+type BatchLimits struct {
+	Rows, Bytes int
+	Wait        time.Duration
+}
+
+// Logger is the part of the host's logger that the reader uses.
+type Logger interface {
+	Debugf(format string, args ...any)
+	Infof(format string, args ...any)
+	Warnf(format string, args ...any)
+}

@@ -1,0 +1,180 @@
+package capture
+
+import (
+	"context"
+	"database/sql/driver"
+	"math"
+	"slices"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
+)
+
+// The function path sorts by seqval. When one statement moves many keys, as in
+// SET id = id + 1, that can put a key's insert ahead of the delete that made
+// room for it, and a replica would lose the row. This file restores the order.
+
+const (
+	// stepSettled puts an insert right behind the delete whose seqval it takes.
+	stepSettled = sqlserver.OpAfterUpdate + 1
+	// maxSettleBytes is the largest transaction that is held in memory to be settled.
+	maxSettleBytes = 32 << 20
+)
+
+// settle reorders, in place, messages that make up whole transactions.
+func (s *session) settle(ctx context.Context, t *table, messages []encode.Message) error {
+	if !t.orderInDoubt() {
+		return nil
+	}
+	for len(messages) > 0 {
+		n, inserted, deletedLater := 0, false, false
+		for ; n < len(messages) && messages[n].Commit == messages[0].Commit; n++ {
+			inserted = inserted || messages[n].Op == change.Insert
+			deletedLater = deletedLater || inserted && messages[n].Op == change.Delete
+		}
+		if deletedLater {
+			if err := s.settleTransaction(ctx, t, messages[:n]); err != nil {
+				return err
+			}
+		}
+		messages = messages[n:]
+	}
+	return nil
+}
+
+func (t *table) orderInDoubt() bool {
+	return t.source.Path == sqlserver.Function && len(t.source.KeyColumns) > 0
+}
+
+// keyHistory follows one key through a transaction.
+type keyHistory struct {
+	exists bool
+	// balance is inserts minus deletes.
+	balance int
+	// early is an insert that came while the key existed, and so belongs behind the next delete.
+	early *encode.Message
+}
+
+func (s *session) settleTransaction(ctx context.Context, t *table, messages []encode.Message) error {
+	at := messages[0].Position.LSN
+	keys, err := s.keysBefore(ctx, t, messages)
+	if err != nil {
+		return err
+	}
+	waiting := 0
+	for i := range messages {
+		message := &messages[i]
+		switch key := keys[string(message.Key)]; {
+		case message.Op == change.Insert && !key.exists:
+			key.exists = true
+		case message.Op == change.Insert && key.early == nil:
+			key.early = message
+			waiting++
+		case message.Op == change.Delete && key.early != nil:
+			key.early.MoveTo(lsn.Position{LSN: at, Seq: message.Position.Seq, Step: stepSettled})
+			key.early = nil
+			waiting--
+		case message.Op == change.Insert, !key.exists, key.early != nil:
+			return t.doubt(at, "its changes of one key fit no order")
+		case message.Op == change.Delete:
+			key.exists = false
+		}
+	}
+	if waiting > 0 {
+		return t.doubt(at, "its changes of one key fit no order")
+	}
+	slices.SortStableFunc(messages, func(a, b encode.Message) int { return a.Position.Compare(b.Position) })
+	return nil
+}
+
+// keysBefore works out which keys existed before the transaction. Counting
+// tells, except for a key that starts with an insert and has as many deletes:
+// that one existed before if it exists after, which only the net function knows.
+func (s *session) keysBefore(ctx context.Context, t *table, messages []encode.Message) (map[string]*keyHistory, error) {
+	keys := map[string]*keyHistory{}
+	for _, message := range messages {
+		key := keys[string(message.Key)]
+		if key == nil {
+			key = &keyHistory{exists: message.Op != change.Insert}
+			keys[string(message.Key)] = key
+		}
+		switch message.Op {
+		case change.Insert:
+			key.balance++
+		case change.Delete:
+			key.balance--
+		}
+	}
+	unknown := false
+	for _, key := range keys {
+		unknown = unknown || !key.exists && key.balance == 0
+		key.exists = key.exists || key.balance < 0
+	}
+	at := messages[0].Position.LSN
+	switch {
+	case !unknown:
+		return keys, nil
+	case !t.source.NetChanges:
+		return nil, t.doubt(at, "the instance has no net-changes function to settle it")
+	}
+	return keys, s.client.SurvivingKeys(ctx, t.source, at, func(values []driver.Value) error {
+		name, err := t.encoder.AppendKey(nil, values, at)
+		if key := keys[string(name)]; key != nil && key.balance == 0 {
+			key.exists = true
+		}
+		return err
+	})
+}
+
+func (t *table) doubt(at lsn.LSN, why string) error {
+	return stop.Faultf("%s: the transaction at %s inserts and deletes the same key. The all-changes function does not show which came first, and %s. "+
+		"The change table has the exact order; let it be read (with read_from: auto) by running: %s", t.source.Name, at, why, t.source.ChangeTableGrant())
+}
+
+// streamLarge reads one table's part of a transaction in a single query, since
+// the function can only start at a transaction's beginning.
+func (s *session) streamLarge(ctx context.Context, t *table, at lsn.LSN, within *span, batches *batcher) error {
+	from := lsn.Before(at)
+	writer := t.encoder.NewWriter(within.timeOf)
+	release := func() error {
+		for _, message := range t.undelivered(writer.Messages) {
+			if err := batches.add(ctx, message); err != nil {
+				return err
+			}
+		}
+		writer.Messages, writer.Bytes = writer.Messages[:0], 0
+		return nil
+	}
+
+	mustSettle := t.orderInDoubt()
+	err := s.client.Read(ctx, t.source, from, at, math.MaxInt, func(row *sqlserver.Row) error {
+		if err := writer.Add(row); err != nil || writer.Bytes < spanBytes || mustSettle && writer.Bytes < maxSettleBytes {
+			return err
+		}
+		if mustSettle {
+			if inDoubt, err := s.client.InsertsBeforeDelete(ctx, t.source, at); err != nil {
+				return err
+			} else if inDoubt {
+				return t.doubt(at, "at over 32 MiB it is too large to settle")
+			}
+			mustSettle = false
+		}
+		if err := s.client.Vouch(ctx, t.source, from, at); err != nil {
+			return err
+		}
+		return release()
+	})
+	if err == nil {
+		err = writer.End()
+	}
+	if err == nil && mustSettle {
+		err = s.settle(ctx, t, writer.Messages)
+	}
+	if err != nil {
+		return err
+	}
+	return release()
+}

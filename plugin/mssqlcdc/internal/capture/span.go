@@ -1,0 +1,72 @@
+package capture
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
+)
+
+// Spans are sized so that a table's share usually fits one page.
+const (
+	spanBytes        = pageBytes / 2
+	firstSpanCommits = 64
+	maxSpanCommits   = 16384
+)
+
+// span is a run of commits. Spans do not depend on each other, so several are
+// read at once, even of a single table.
+type span struct {
+	to      lsn.LSN
+	commits []window.Point
+	cursors []*cursor
+	// unfinished counts the cursors that have more to fetch. They share the span's memory.
+	unfinished atomic.Int64
+	// end is where every table stands once the span is merged.
+	end      checkpoint.Mark
+	caughtUp bool
+	// err is set, alone, on the planner's last word.
+	err error
+}
+
+// read starts fetching the tables' changes from `from` on.
+func (s *span) read(ctx context.Context, session *session, tables []*table, from lsn.LSN) {
+	for _, t := range tables {
+		if !s.to.Less(lsn.Max(from, t.start.Needs())) {
+			s.cursors = append(s.cursors, &cursor{session: session, span: s, table: t})
+		}
+	}
+	s.unfinished.Store(int64(len(s.cursors)))
+	for _, c := range s.cursors {
+		start := lsn.Before(from)
+		if start.Less(c.table.start) {
+			start = c.table.start
+		}
+		c.prefetch(ctx, start, 0)
+	}
+}
+
+// index returns the place of the first commit at or after an LSN.
+func (s *span) index(at lsn.LSN) int {
+	i, _ := slices.BinarySearchFunc(s.commits, at, func(commit window.Point, at lsn.LSN) int { return commit.LSN.Compare(at) })
+	return i
+}
+
+func (s *span) timeOf(at lsn.LSN) time.Time {
+	if i := s.index(at); i < len(s.commits) && s.commits[i].LSN == at {
+		return s.commits[i].Time
+	}
+	return time.Time{}
+}
+
+// resize sets the length of later spans from the bytes that this one gave.
+func (s *span) resize(commits *atomic.Int64, bytes int) {
+	had := int64(len(s.commits))
+	if !s.caughtUp || bytes > spanBytes {
+		commits.Store(max(1, min(had*spanBytes/int64(bytes+1), 8*had, maxSpanCommits)))
+	}
+}

@@ -1,0 +1,112 @@
+package encode
+
+import (
+	"encoding/base64"
+	"encoding/hex"
+	"math"
+	"strconv"
+	"time"
+)
+
+// appendString appends text, which must be valid UTF-8, as a JSON string.
+func appendString(dst []byte, text string) []byte {
+	dst = append(dst, '"')
+	copied := 0
+	for i := 0; i < len(text); {
+		if i+8 <= len(text) && !needsEscape(text[i:i+8]) {
+			i += 8
+			continue
+		}
+		if c := text[i]; c < ' ' || c == '"' || c == '\\' {
+			dst = appendEscaped(append(dst, text[copied:i]...), c)
+			copied = i + 1
+		}
+		i++
+	}
+	return append(append(dst, text[copied:]...), '"')
+}
+
+// needsEscape tests eight bytes at once for a control character, quote or backslash.
+func needsEscape(s string) bool {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	word := uint64(s[0]) | uint64(s[1])<<8 | uint64(s[2])<<16 | uint64(s[3])<<24 |
+		uint64(s[4])<<32 | uint64(s[5])<<40 | uint64(s[6])<<48 | uint64(s[7])<<56
+	// Subtracting n from a byte below n borrows, which sets a high bit that the byte lacked.
+	borrowed := (word - ones*' ') | ((word ^ ones*'"') - ones) | ((word ^ ones*'\\') - ones)
+	return borrowed&^word&highs != 0
+}
+
+func appendEscaped(dst []byte, c byte) []byte {
+	switch c {
+	case '"', '\\':
+		return append(dst, '\\', c)
+	case '\n':
+		return append(dst, `\n`...)
+	case '\r':
+		return append(dst, `\r`...)
+	case '\t':
+		return append(dst, `\t`...)
+	}
+	return hex.AppendEncode(append(dst, `\u00`...), []byte{c})
+}
+
+func appendBase64(dst, raw []byte) []byte {
+	return append(base64.StdEncoding.AppendEncode(append(dst, '"'), raw), '"')
+}
+
+func appendQuoted(dst, digits []byte) []byte {
+	return append(append(append(dst, '"'), digits...), '"')
+}
+
+// appendGUID takes the 16 bytes in wire order, where the first three groups are reversed.
+func appendGUID(dst, g []byte) []byte {
+	dst = hex.AppendEncode(append(dst, '"'), []byte{g[3], g[2], g[1], g[0]})
+	dst = hex.AppendEncode(append(dst, '-'), []byte{g[5], g[4]})
+	dst = hex.AppendEncode(append(dst, '-'), []byte{g[7], g[6]})
+	dst = hex.AppendEncode(append(dst, '-'), g[8:10])
+	return append(hex.AppendEncode(append(dst, '-'), g[10:16]), '"')
+}
+
+// appendFloat appends the shortest number that reads back as the same float of that size.
+func appendFloat(dst []byte, f float64, bits int) []byte {
+	format := byte('f')
+	if size := math.Abs(f); size != 0 && (size < 1e-6 || size >= 1e21) {
+		format = 'e'
+	}
+	return strconv.AppendFloat(dst, f, format, -1, bits)
+}
+
+// time.AppendFormat parses its layout on every call, which is several times slower than these.
+
+func appendDate(dst []byte, t time.Time) []byte {
+	year, month, day := t.Date()
+	dst = appendPair(appendPair(dst, year/100), year%100)
+	return appendPair(append(appendPair(append(dst, '-'), int(month)), '-'), day)
+}
+
+func appendClock(dst []byte, t time.Time, scale int) []byte {
+	hour, minute, second := t.Clock()
+	dst = appendPair(append(appendPair(append(appendPair(dst, hour), ':'), minute), ':'), second)
+	if scale == 0 {
+		return dst
+	}
+	ticks := t.Nanosecond() / 100
+	dst = append(dst, '.', byte('0'+ticks/1e6))
+	dst = appendPair(appendPair(appendPair(dst, ticks/1e4%100), ticks/100%100), ticks%100)
+	return dst[:len(dst)-7+scale]
+}
+
+func appendDateTime(dst []byte, t time.Time, scale int) []byte {
+	return appendClock(append(appendDate(dst, t), 'T'), t, scale)
+}
+
+func appendOffset(dst []byte, t time.Time) []byte {
+	_, seconds := t.Zone()
+	sign := byte('+')
+	if seconds < 0 {
+		sign, seconds = '-', -seconds
+	}
+	return appendPair(append(appendPair(append(dst, sign), seconds/3600), ':'), seconds/60%60)
+}
+
+func appendPair(dst []byte, n int) []byte { return append(dst, byte('0'+n/10), byte('0'+n%10)) }

@@ -1,0 +1,117 @@
+// Package sqlserver holds every T-SQL statement that the input sends, and turns
+// the driver's errors into ones that say what to do. The statements only read,
+// and are valid from SQL Server 2016 on.
+package sqlserver
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"net"
+	"strings"
+	"sync/atomic"
+
+	mssql "github.com/microsoft/go-mssqldb"
+	"github.com/microsoft/go-mssqldb/msdsn"
+)
+
+// controlConnections serve polling and checks, which must not queue behind reads.
+const controlConnections = 2
+
+// Server is where to connect to. It outlives its clients.
+type Server struct {
+	config   msdsn.Config
+	patience patience
+	// loggedIn is set by the first login. From then on a refused login is taken for a failover.
+	loggedIn atomic.Bool
+}
+
+// NewServer parses a connection string in any of the driver's forms.
+func NewServer(dsn string) (*Server, error) {
+	config, err := parseDSN(dsn)
+	if err != nil {
+		return nil, err
+	}
+	server := &Server{config: config, patience: patience{base: cmp.Or(config.ConnTimeout, defaultPatience)}}
+	server.config.ConnTimeout = 0
+	return server, nil
+}
+
+// Recovered takes back the extra time that earlier timeouts have earned the server.
+func (s *Server) Recovered() { s.patience.grown.Store(0) }
+
+// Client is a set of connections that are opened on demand.
+type Client struct {
+	server           *Server
+	control, readers *sql.DB
+}
+
+// Client returns a client that reads changes on up to `readers` connections.
+// All its connections are cut when ctx ends.
+func (s *Server) Client(ctx context.Context, readers int) *Client {
+	pool := func(size int) *sql.DB {
+		db := sql.OpenDB(connector{server: s, lifetime: ctx})
+		db.SetMaxOpenConns(size)
+		db.SetMaxIdleConns(size)
+		return db
+	}
+	return &Client{server: s, control: pool(controlConnections), readers: pool(readers)}
+}
+
+// Close releases the connections.
+func (c *Client) Close() {
+	// Closing fails only on sockets that are cut already.
+	_, _ = c.control.Close(), c.readers.Close()
+}
+
+type connector struct {
+	server   *Server
+	lifetime context.Context
+}
+
+func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
+	config := c.server.config
+	// With encrypt=strict the driver writes to the TLS config of each connection that it opens.
+	config.TLSConfig = config.TLSConfig.Clone()
+	inner := mssql.NewConnectorConfig(config)
+	inner.Dialer = &dialer{Dialer: net.Dialer{KeepAlive: config.KeepAlive}, lifetime: c.lifetime, patience: &c.server.patience}
+	conn, err := inner.Connect(ctx)
+	if err != nil {
+		return nil, c.server.explainLogin(err)
+	}
+	c.server.loggedIn.Store(true)
+	return conn, nil
+}
+
+func (connector) Driver() driver.Driver { return &mssql.Driver{} }
+
+// withConn lends one of the driver's connections. database/sql would copy and convert every value.
+func withConn(ctx context.Context, pool *sql.DB, use func(*mssql.Conn) error) error {
+	conn, err := pool.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	var used error
+	err = conn.Raw(func(raw any) error {
+		used = use(raw.(*mssql.Conn))
+		if _, broken := errors.AsType[*Unavailable](used); broken {
+			return driver.ErrBadConn // takes it out of the pool
+		}
+		return nil
+	})
+	return cmp.Or(used, err)
+}
+
+// ask runs one request on any connection of the pool.
+func ask(ctx context.Context, pool *sql.DB, text string, args []driver.NamedValue, read func(*reply) error) error {
+	return withConn(ctx, pool, func(conn *mssql.Conn) error { return query(ctx, conn, text, args, read) })
+}
+
+// QuoteName makes any text safe as an identifier.
+func QuoteName(name string) string { return "[" + strings.ReplaceAll(name, "]", "]]") + "]" }
+
+// QuoteText makes any text safe as a string literal.
+func QuoteText(text string) string { return "N'" + strings.ReplaceAll(text, "'", "''") + "'" }

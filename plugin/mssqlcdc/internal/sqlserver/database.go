@@ -1,0 +1,132 @@
+package sqlserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
+)
+
+// Database is what the server says about the connection.
+type Database struct {
+	Name, User string
+	ReadOnly   bool
+	// Now is the server's clock, with its offset.
+	Now time.Time
+}
+
+// Database asks where and as whom we are connected.
+func (c *Client) Database(ctx context.Context) (db Database, err error) {
+	const text = `SELECT DB_NAME(), USER_NAME(), CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(128)), SYSDATETIMEOFFSET();`
+	err = ask(ctx, c.control, text, nil, func(r *reply) error {
+		r.needRow()
+		db = Database{
+			Name:     field[string](r, 0),
+			User:     field[string](r, 1),
+			ReadOnly: field[string](r, 2) == "READ_ONLY",
+			Now:      field[time.Time](r, 3),
+		}
+		return nil
+	})
+	return db, err
+}
+
+// Grant returns the statement that lets our user read an object.
+func (db Database) Grant(object string) string {
+	return fmt.Sprintf("GRANT SELECT ON %s TO %s;", object, QuoteName(db.User))
+}
+
+// ZoneName returns the name of the server's time zone, or "" before SQL Server 2022.
+func (c *Client) ZoneName(ctx context.Context) (name string, err error) {
+	err = ask(ctx, c.control, `SELECT CURRENT_TIMEZONE_ID();`, nil, func(r *reply) error {
+		r.needRow()
+		name = field[string](r, 0)
+		return nil
+	})
+	if _, unknownFunction := errors.AsType[statementError](err); unknownFunction {
+		return "", nil
+	}
+	return name, err
+}
+
+// Instance is a capture instance.
+type Instance struct {
+	Name          string
+	Schema, Table string
+	// TableID is the source table's object id.
+	TableID int64
+	// Start is the min LSN. A new instance has it before capture gets there.
+	Start lsn.LSN
+	// Created is a reading of the server's clock.
+	Created    time.Time
+	NetChanges bool
+	// Role is the gating role, if any.
+	Role string
+	Key  []string
+}
+
+// QuotedTable returns the source table's name for use in T-SQL.
+func (i Instance) QuotedTable() string { return QuoteName(i.Schema) + "." + QuoteName(i.Table) }
+
+// Instances lists the capture instances that the login may read, and then-current max LSN.
+// Every instance that starts at or below that LSN is in the list.
+func (c *Client) Instances(ctx context.Context, db Database) (instances []Instance, maxLSN lsn.LSN, err error) {
+	if maxLSN, err = c.MaxLSN(ctx); err == nil {
+		instances, err = c.listInstances(ctx)
+	}
+	if raised(err, errCDCNotEnabled, errInvalidObject) {
+		err = stop.Faultf("CDC is not enabled in the database %q. Check database= in connection_string, or run as sysadmin: "+
+			"USE %s; EXEC sys.sp_cdc_enable_db;", db.Name, QuoteName(db.Name))
+	}
+	return instances, maxLSN, err
+}
+
+func (c *Client) listInstances(ctx context.Context) (instances []Instance, err error) {
+	// The cdc catalog tables are closed to a least-privilege login; this procedure is not.
+	err = ask(ctx, c.control, `EXEC sys.sp_cdc_help_change_data_capture;`, nil, func(r *reply) error {
+		for r.next() {
+			instance := Instance{
+				Schema:     field[string](r, 0),
+				Table:      field[string](r, 1),
+				Name:       field[string](r, 2),
+				TableID:    field[int64](r, 4),
+				Start:      r.lsn(5),
+				NetChanges: field[bool](r, 7),
+				Role:       field[string](r, 9),
+				Created:    field[time.Time](r, 12),
+			}
+			// Without an index name, the column list is left over from the row before.
+			if field[string](r, 10) != "" {
+				instance.Key = splitColumnList(field[string](r, 13))
+			}
+			instances = append(instances, instance)
+		}
+		return nil
+	})
+	return instances, err
+}
+
+var bracketed = regexp.MustCompile(`\[((?:[^\]]|\]\])*)\]`)
+
+// splitColumnList reads "[a], [b]]c]".
+func splitColumnList(list string) (names []string) {
+	for _, match := range bracketed.FindAllStringSubmatch(list, -1) {
+		names = append(names, strings.ReplaceAll(match[1], "]]", "]"))
+	}
+	return names
+}
+
+// SecondInstance returns the statement that creates an instance with the table's current columns.
+func (i Instance) SecondInstance() string {
+	role := "NULL"
+	if i.Role != "" {
+		role = QuoteText(i.Role)
+	}
+	return fmt.Sprintf("EXEC sys.sp_cdc_enable_table @source_schema = %s, @source_name = %s, @capture_instance = %s, @role_name = %s;",
+		QuoteText(i.Schema), QuoteText(i.Table), QuoteText(i.Name+"_2"), role)
+}

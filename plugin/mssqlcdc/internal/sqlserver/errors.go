@@ -1,0 +1,114 @@
+package sqlserver
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	mssql "github.com/microsoft/go-mssqldb"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
+)
+
+// The server's error numbers that have a meaning here.
+const (
+	errInvalidColumn    = 207
+	errInvalidObject    = 208
+	errDenied           = 229
+	errColumnDenied     = 230
+	errOutsideWindow    = 313
+	errCannotOpenDB     = 4060
+	errCDCNotEnabled    = 22901
+	firstResourceErrors = 17 // severity
+)
+
+// passingErrors go away by themselves.
+var passingErrors = []int32{
+	615, 926, errCannotOpenDB, 4221, 40197, 40501, 40613, 49918, 49919, 49920, // Azure reconfiguration and throttling
+	10928, 10929, 1204, 8645, 8651, // resource limits
+	1205, 1222, 601, // deadlock, lock timeout, rows moving under a scan
+	3947, 3948, 3950, 3953, 3957, 3966, 982, 988, // row versions and replica state
+	921, 922, 927, 941, 952, 976, 978, 983, 6005, 18401, // start-up, restore and failover
+}
+
+// Unavailable is a failure of the network or the server that waiting can mend.
+type Unavailable struct{ cause string }
+
+func (e *Unavailable) Error() string { return e.cause }
+
+// refusal is an error that the server raised for a statement.
+type refusal struct{ mssql.Error }
+
+func (e refusal) String() string {
+	// The last error is often only "the statement has been terminated".
+	all := e.All
+	if len(all) == 0 {
+		all = []mssql.Error{e.Error}
+	}
+	texts := make([]string, len(all))
+	for i, each := range all {
+		texts[i] = fmt.Sprintf("%s (Msg %d)", strings.Join(strings.Fields(each.Message), " "), each.Number)
+	}
+	return strings.Join(texts, "; ")
+}
+
+func (e refusal) has(numbers ...int32) bool {
+	return slices.Contains(numbers, e.Number) ||
+		slices.ContainsFunc(e.All, func(each mssql.Error) bool { return slices.Contains(numbers, each.Number) })
+}
+
+type statementError struct{ refusal refusal }
+
+func (e statementError) Error() string { return "the server answered: " + e.refusal.String() }
+
+// raised reports whether the server refused a statement with one of the numbers.
+func raised(err error, numbers ...int32) bool {
+	refused, ok := errors.AsType[statementError](err)
+	return ok && refused.refusal.has(numbers...)
+}
+
+// classify sorts an error that the driver returned for a request.
+func classify(err error) error {
+	raw, fromServer := errors.AsType[mssql.Error](err)
+	refused := refusal{raw}
+	switch {
+	case !fromServer:
+		return &Unavailable{"the connection to the server failed: " + err.Error()}
+	case refused.has(errOutsideWindow):
+		// Its own text, about a number of arguments, only misleads.
+		return window.ErrMoved
+	case refused.has(passingErrors...), raw.Class >= firstResourceErrors:
+		return &Unavailable{"the server is busy or restarting: " + refused.String()}
+	}
+	return statementError{refused}
+}
+
+// explainLogin sorts an error that the driver returned for a new connection.
+func (s *Server) explainLogin(err error) error {
+	raw, fromServer := errors.AsType[mssql.Error](err)
+	refused := refusal{raw}
+	cause := err.Error()
+	if fromServer {
+		cause = refused.String()
+	}
+
+	// The driver flattens TLS errors into text.
+	switch host := s.config.Host; {
+	case s.loggedIn.Load():
+	case refused.has(errCannotOpenDB):
+		return stop.Faultf("cannot open the database %q on %s: %s. Check the name in connection_string, and that the login has a user there: "+
+			"CREATE USER %[4]s FOR LOGIN %[4]s;", s.config.Database, host, cause, QuoteName(s.config.User))
+	case fromServer && !refused.has(passingErrors...) && raw.Class < firstResourceErrors:
+		return stop.Faultf("%s refused the login: %s. Check the user and password in connection_string. "+
+			"In a URL, percent-encode special characters; in the other forms, put a password with ; in \"quotes\" (ODBC: {braces}).", host, cause)
+	case strings.Contains(cause, "certificate"):
+		return stop.Faultf("the certificate of %s is not trusted: %s. Add certificate=<your CA's .pem file> to connection_string, "+
+			"or TrustServerCertificate=true to encrypt without checking whom you talk to.", host, cause)
+	case strings.Contains(cause, "does not support encryption"), strings.Contains(cause, "tls: "):
+		return stop.Faultf("cannot encrypt the connection to %s: %s. Set up TLS 1.2 or later on the server, "+
+			"or add encrypt=disable to connection_string to send the password and the rows in clear text.", host, cause)
+	}
+	return &Unavailable{fmt.Sprintf("cannot connect to %s: %s", s.config.Host, cause)}
+}

@@ -1,0 +1,147 @@
+// Package window decides whether the changes that a reader needs are still on
+// the server. It does no I/O.
+package window
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+)
+
+// ErrMoved tells that a range is not, or no longer, inside the window. Judge
+// finds out why.
+var ErrMoved = errors.New("the validity window does not cover the range being read")
+
+// CheckMin returns ErrMoved unless an instance whose min LSN is minLSN still
+// holds everything from `from` on. Cleanup raises the min before it deletes, so
+// a min read after some rows vouches for them.
+func CheckMin(instance string, from, minLSN lsn.LSN) error {
+	switch {
+	case minLSN.IsZero():
+		return fmt.Errorf("%s: %w: the server gives no min LSN", instance, ErrMoved)
+	case from.Less(minLSN):
+		return fmt.Errorf("%s: %w: it starts at %s, above %s", instance, ErrMoved, minLSN, from)
+	}
+	return nil
+}
+
+// CheckMax returns ErrMoved unless capture has reached `to` on this server. A
+// replica that is behind answers with fewer rows and no error.
+func CheckMax(to, maxLSN lsn.LSN) error {
+	if maxLSN.Less(to) {
+		return fmt.Errorf("%w: it ends at %s, below %s", ErrMoved, maxLSN, to)
+	}
+	return nil
+}
+
+// Point is an LSN with its commit time, in the server's offset. The time is zero if unknown.
+type Point struct {
+	LSN  lsn.LSN
+	Time time.Time
+}
+
+func (p Point) String() string {
+	if p.Time.IsZero() {
+		return p.LSN.String()
+	}
+	return fmt.Sprintf("%s (%s UTC)", p.LSN, p.Time.UTC().Format(time.DateTime))
+}
+
+// Verdict says how a checkpoint stands to the server.
+type Verdict int
+
+// The verdicts. Expired, Recreated and Rewritten are gaps.
+const (
+	Intact Verdict = iota
+	ReplicaBehind
+	Expired
+	Recreated
+	Rewritten
+)
+
+func (v Verdict) String() string {
+	return [...]string{"intact", "replica_behind", "expired", "recreated", "rewritten"}[v]
+}
+
+// Origin compares the instance on the server with the one that the checkpoint was read from.
+type Origin int
+
+// The origins.
+const (
+	SameInstance Origin = iota
+	// Successor is another instance of the same table.
+	Successor
+	// Namesake has the old instance's or table's name, but is a new object.
+	Namesake
+)
+
+// Facts is all that a verdict on one table rests on.
+type Facts struct {
+	Instance string
+	Origin   Origin
+	// Checkpoint is the table's position, and Committed the commit time that was stored with it, if any.
+	Checkpoint lsn.Position
+	Committed  time.Time
+	// Mapped is what the server's clock read at that LSN according to the server now, or zero if it has no such commit.
+	Mapped   time.Time
+	Min, Max Point
+	ReadOnly bool
+}
+
+// Judge gives the verdict.
+func (f Facts) Judge() Verdict {
+	// A restore reuses LSNs, so the stored commit serves as a fingerprint of the history.
+	if !f.Committed.IsZero() {
+		switch {
+		case f.Max.LSN.Less(f.Checkpoint.LSN) && f.ReadOnly:
+			return ReplicaBehind
+		case f.Max.LSN.Less(f.Checkpoint.LSN),
+			f.Mapped.IsZero() && !f.Checkpoint.LSN.Less(f.Min.LSN),
+			!f.Mapped.IsZero() && !sameClockReading(f.Mapped, f.Committed):
+			return Rewritten
+		}
+	}
+	removed := f.Checkpoint.Needs().Less(f.Min.LSN)
+	switch {
+	case f.Origin == Namesake, f.Origin == Successor && removed:
+		return Recreated
+	case removed:
+		return Expired
+	}
+	return Intact
+}
+
+// sameClockReading ignores the zones, so that correcting server_time_zone does not look like a restore.
+func sameClockReading(a, b time.Time) bool {
+	const reading = "2006-01-02T15:04:05.000"
+	return a.Format(reading) == b.Format(reading)
+}
+
+// Explain says what the verdict means, without the remedy.
+func (f Facts) Explain() string {
+	at := Point{f.Checkpoint.LSN, f.Committed}
+	lost := fmt.Sprintf("%s: changes may be lost. The checkpoint is at %s, but", f.Instance, at)
+	switch f.Judge() {
+	case ReplicaBehind:
+		return fmt.Sprintf("%s: this read-only replica has changes up to %s and is behind the checkpoint at %s.", f.Instance, f.Max, at)
+	case Expired:
+		return fmt.Sprintf("%s cleanup has removed changes below %s.", lost, f.Min)
+	case Recreated:
+		return fmt.Sprintf("%s the capture instance that it was read from is gone, and the one created since starts at %s.", lost, f.Min)
+	case Rewritten:
+		return fmt.Sprintf("%s that commit is not in the database's history, which now ends at %s: "+
+			"the database was restored or replaced, and changes already sent may have been undone.", lost, f.Max)
+	}
+	return fmt.Sprintf("%s: the checkpoint at %s is inside the window.", f.Instance, at)
+}
+
+// Remedy says what to do about a gap.
+func (f Facts) Remedy() string {
+	const choices = "Set on_gap: snapshot to reload the table, or on_gap: skip to go on without them."
+	if f.Judge() == Expired {
+		return choices + " sys.sp_cdc_change_job sets a longer retention."
+	}
+	return choices
+}

@@ -1,0 +1,98 @@
+// Package mssqlcdc adds the mssql_cdc input to a Benthos build:
+//
+//	import _ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc"
+package mssqlcdc
+
+import "github.com/redpanda-data/benthos/v4/public/service"
+
+const (
+	fieldConnectionString = "connection_string"
+	fieldCaptureInstances = "capture_instances"
+	fieldExclude          = "exclude"
+	fieldMode             = "mode"
+	fieldCheckpointCache  = "checkpoint_cache"
+	fieldCheckpointKey    = "checkpoint_key"
+	fieldStartFrom        = "start_from"
+	fieldStopAt           = "stop_at"
+	fieldOnGap            = "on_gap"
+	fieldFormat           = "format"
+	fieldPollInterval     = "poll_interval"
+	fieldBatch            = "batch"
+	fieldBatchRows        = "rows"
+	fieldBatchBytes       = "bytes"
+	fieldBatchWait        = "wait"
+	fieldMaxInFlight      = "max_in_flight"
+	fieldConnections      = "connections"
+	fieldReadFrom         = "read_from"
+	fieldServerTimeZone   = "server_time_zone"
+	fieldMaxValueBytes    = "max_value_bytes"
+)
+
+var (
+	modes       = []string{"all", "all_with_old"}
+	gapPolicies = []string{"fail", "skip"}
+	formats     = []string{"envelope"}
+	readPaths   = []string{"auto", "change_table", "function"}
+)
+
+func init() {
+	service.MustRegisterBatchInput("mssql_cdc", spec(), func(conf *service.ParsedConfig, resources *service.Resources) (service.BatchInput, error) {
+		settings, err := parseSettings(conf)
+		if err != nil {
+			return nil, err
+		}
+		return newInput(settings, resources), nil
+	})
+}
+
+func spec() *service.ConfigSpec {
+	return service.NewConfigSpec().
+		Categories("Services").
+		Summary("Streams SQL Server Change Data Capture.").
+		Description(`Every committed change of the chosen tables is delivered at least once and in commit order, or the input stops and says why.
+
+Messages carry the metadata database_schema, table, operation, lsn, schema, capture_instance, commit_time and table_info.`).
+		Fields(
+			service.NewStringField(fieldConnectionString).Secret().
+				Description("The server, in the driver's URL, ADO or ODBC form. Without an `encrypt` setting the connection is encrypted and the certificate verified.").
+				Example("sqlserver://reader:${PASSWORD}@db:1433?database=shop"),
+			service.NewStringListField(fieldCaptureInstances).
+				Description("What to read: capture instance names or `schema.table`. `*` stands for any text.").
+				Example([]string{"dbo_Prodotti", "sales.*"}),
+			service.NewStringListField(fieldExclude).Default([]string{}).Advanced().
+				Description("Entries in the same forms, to take out."),
+			service.NewStringEnumField(fieldMode, modes...).Default("all").
+				Description("`all` sends every change. `all_with_old` adds the old row to updates."),
+			service.NewStringField(fieldCheckpointCache).
+				Description("The label of the cache resource that keeps the checkpoint."),
+			service.NewStringField(fieldCheckpointKey).Default("mssql_cdc").Advanced().
+				Description("The checkpoint's key in that cache. Each pipeline needs its own."),
+			service.NewStringField(fieldStartFrom).Default("earliest").
+				Description("Where a new checkpoint starts: `earliest`, `latest`, an LSN or an RFC 3339 time, both inclusive.").
+				Examples("latest", "0x0000002A000001F80004", "2027-01-02T14:00:00+01:00"),
+			service.NewStringField(fieldStopAt).Default("never").
+				Description("Where the input ends: `never`, `latest` (what was captured at start), an LSN or an RFC 3339 time, both inclusive."),
+			service.NewStringEnumField(fieldOnGap, gapPolicies...).Default("fail").
+				Description("What to do when changes may be lost: `fail`, or `skip` to send a `gap` notice and go on from the oldest change kept."),
+			service.NewStringEnumField(fieldFormat, formats...).Default("envelope").Advanced().
+				Description("The shape of messages."),
+			service.NewDurationField(fieldPollInterval).Default("100ms").Advanced().
+				Description("The pause between polls, once caught up."),
+			service.NewObjectField(fieldBatch,
+				service.NewIntField(fieldBatchRows).Default(5000).Description("The most messages in a batch."),
+				service.NewStringField(fieldBatchBytes).Default("8MiB").Description("The most bytes in a batch of more than one message."),
+				service.NewDurationField(fieldBatchWait).Default("0s").Description("How long a batch that is not full waits for more changes."),
+			).Advanced().Description("A batch ends between transactions, unless one transaction is larger than it."),
+			service.NewIntField(fieldMaxInFlight).Default(1).Advanced().
+				Description("How many batches may be unacknowledged. Above 1, order is given up and consumers sort by `position`."),
+			service.NewIntField(fieldConnections).Default(4).Advanced().
+				Description("How many reads run at once. Polling and checks use up to two more connections."),
+			service.NewStringEnumField(fieldReadFrom, readPaths...).Default("auto").Advanced().
+				Description("`change_table` has the exact order but needs a grant; `function` needs none. `auto` takes the change table where it may."),
+			service.NewStringField(fieldServerTimeZone).Default("").
+				Description("The IANA name of the server's time zone. Needed before SQL Server 2022, which cannot name it.").
+				Example("Europe/Rome"),
+			service.NewStringField(fieldMaxValueBytes).Default("256MiB").Advanced().
+				Description("A larger value stops the input."),
+		)
+}
