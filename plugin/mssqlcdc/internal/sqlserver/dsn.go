@@ -100,12 +100,12 @@ func withoutValues(err error) error {
 		return errors.New("its certificate file cannot be read: " + file.Error())
 	}
 	cause := quotedValue.ReplaceAllString(err.Error(), "")
-	switch cause {
+	switch word, _, _ := strings.Cut(cause, " "); word {
 	case "key":
 		cause = "a setting is given twice"
 	case "unexpected":
 		cause = "a { or = is out of place"
-	case "cannot specify both":
+	case "cannot":
 		cause = "serverCertificate cannot be combined with certificate or hostNameInCertificate"
 	}
 	return errors.New(cause + ": " + dsnForms)
