@@ -1,0 +1,131 @@
+package engine
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sqlc-dev/teesql/ast"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqltype"
+)
+
+// alter changes a copy of a table's definition, and rebuilds its rows to fit. None of that is captured.
+func (d definer) alter(name *ast.SchemaObjectName, edit func(*table)) {
+	old := d.mustFindTable(d.nameOf(name))
+	t := old.clone()
+	edit(t)
+
+	oldRows, builder := d.contents.rows[t.number()], d.newRowBuilder(t)
+	rows := noRows(t)
+	rows.lastRowNumber, rows.counted = oldRows.lastRowNumber, oldRows.counted
+	editor := editTable(t, rows)
+	var current sqltype.Row
+	fillers := make([]expr, len(t.columns))
+	for i, col := range t.columns {
+		fillers[i] = constant(col.typ, sqltype.Null)
+		switch was := old.columnAt(col.slot); {
+		case col.computed != nil:
+		case was != nil:
+			fillers[i] = storable(expr{typ: was.typ, eval: func() sqltype.Value { return current.At(col.slot) }}, &col)
+		case col.identity != nil:
+			fillers[i].eval = func() sqltype.Value { return editor.nextIdentity(&col) }
+		case col.typ.Kind == sqltype.RowVersion:
+			fillers[i].eval = d.db.nextRowVersion
+		case col.notNull && col.defaultValue == nil && oldRows.indexes[0].Last() != "":
+			panic(sqlerr.Statement(4901, "ALTER TABLE only allows columns to be added that can contain nulls, or have a DEFAULT definition specified. "+
+				"Column '%s' cannot be added to non-empty table '%s'.", col.name, t.name))
+		case col.notNull || col.defaultFillsRows:
+			fillers[i] = builder.generated[col.slot]
+		}
+	}
+	values := make([]sqltype.Value, t.width)
+	for current = range oldRows.indexes[0].All() {
+		values[slotRowNumber] = current.At(slotRowNumber)
+		for i, col := range t.columns {
+			values[col.slot] = fillers[i].eval()
+		}
+		editor.insert(builder.pack(values))
+	}
+	d.catalog.tables[t.key()], d.contents.rows[t.number()] = t, editor.finish()
+}
+
+func dependedOn(columnName string) *sqlerr.Error {
+	return sqlerr.Statement(4922, "ALTER TABLE failed because one or more objects access the column %s.", columnName).Level(16, 9)
+}
+
+func (t *table) isIndexed(col *column) bool {
+	return t.findIndex(func(x index) bool { return slices.Contains(x.slots, col.slot) }) != nil
+}
+
+func (d definer) dropElements(t *table, elements []*ast.AlterTableDropTableElement) {
+	kind := "Constraint"
+	for _, element := range elements {
+		if element.TableElementType != "NotSpecified" {
+			kind = element.TableElementType
+		}
+		name := element.Name.Value
+		switch {
+		case kind == "Column" && t.dropColumn(name), kind == "Constraint" && d.dropConstraint(t, name), element.IsIfExists:
+		case kind == "Column":
+			panic(sqlerr.Statement(4924, "ALTER TABLE DROP COLUMN failed because column '%s' does not exist in table '%s'.", name, t.name))
+		default:
+			panic(sqlerr.Statement(3728, "'%s' is not a constraint.", name))
+		}
+	}
+}
+
+func (t *table) dropColumn(name string) bool {
+	col := findColumn(t.columns, name)
+	if col == nil {
+		return false
+	}
+	if t.isIndexed(col) || col.defaultValue != nil {
+		panic(dependedOn(name))
+	}
+	slot := col.slot
+	t.columns = slices.DeleteFunc(t.columns, func(other column) bool { return other.slot == slot })
+	return true
+}
+
+func (d definer) dropConstraint(t *table, name string) bool {
+	for i, col := range t.columns {
+		if strings.EqualFold(col.defaultName, name) {
+			t.columns[i].defaultName, t.columns[i].defaultValue = "", nil
+			return true
+		}
+	}
+	if x := t.indexNamed(name); x == nil || !x.constraint {
+		return false
+	}
+	for _, number := range d.capture.byTable[t.id] {
+		if strings.EqualFold(d.capture.instances[number].indexName, name) {
+			panic(sqlerr.Statement(3727, "Could not drop constraint '%s', because Change Data Capture uses it.", name))
+		}
+	}
+	t.indexes = slices.DeleteFunc(t.indexes, func(x index) bool { return strings.EqualFold(x.name, name) })
+	return true
+}
+
+func (d definer) alterColumn(node *ast.AlterTableAlterColumnStatement) {
+	if node.DataType == nil {
+		panic(sqlerr.Unmodelled("ALTER COLUMN %s", node.AlterTableAlterColumnOption))
+	}
+	var altered *table
+	var retyped *column
+	d.alter(node.SchemaObjectName, func(t *table) {
+		col, typ := t.mustFindColumn(node.ColumnIdentifier.Value), collatedType(d.resolveType(node.DataType, 1).typ, node.Collation)
+		notNull := node.AlterTableAlterColumnOption == "NotNull"
+		onlyLonger := typ.Kind == col.typ.Kind && typ.Collation == col.typ.Collation && typ.Length > col.typ.Length && col.typ.Length > 0
+		if col.computed != nil || t.isIndexed(col) && (typ != col.typ && !onlyLonger || notNull != col.notNull) {
+			panic(dependedOn(col.name))
+		}
+		if typ != col.typ {
+			altered, retyped = t, col
+		}
+		col.typ, col.notNull = typ, notNull
+	})
+	if retyped != nil {
+		d.tx.record(altered, change{retyped: retyped})
+	}
+}

@@ -1,0 +1,239 @@
+package engine
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqltype"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/store"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/tds"
+)
+
+var (
+	tinyintType  = sqltype.Of(sqltype.TinyInt)
+	smallintType = sqltype.Of(sqltype.SmallInt)
+)
+
+func columnsOf(typ sqltype.Type, names ...string) []column {
+	columns := make([]column, len(names))
+	for i, name := range names {
+		columns[i] = column{name: name, typ: typ}
+	}
+	return columns
+}
+
+func describe(schema, name string, groups ...[]column) *table {
+	return &table{objectName: objectName{schema, name}, id: firstCaptureObjectID - 2, columns: numbered(slices.Concat(groups...)...)}
+}
+
+func textOrNull(text string) sqltype.Value {
+	if text == "" {
+		return sqltype.Null
+	}
+	return sqltype.FromString(text)
+}
+
+func listSource(t *table, list func() [][]sqltype.Value) *source {
+	columns := make([]tds.Column, len(t.columns))
+	for i, col := range t.columns {
+		columns[i].Type = col.typ
+	}
+	return &source{name: t.name, columns: t.columns, derived: listQuery(columns, list)}
+}
+
+var (
+	instanceDetails = slices.Concat(
+		columnsOf(lsnType, "start_lsn", "end_lsn"), columnsOf(bitType, "supports_net_changes", "has_drop_pending"),
+		columnsOf(sqltype.SysName, "role_name", "index_name", "filegroup_name"), columnsOf(datetimeType, "create_date"))
+	instanceListTable = describe("cdc", "change_tables", columnsOf(intType, "object_id", "version", "source_object_id"),
+		columnsOf(sqltype.SysName, "capture_instance"), instanceDetails, columnsOf(bitType, "partition_switch"))
+	instanceNames = columnsOf(sqltype.SysName, "source_schema", "source_table", "capture_instance")
+	instanceHelp  = slices.Concat(instanceNames, columnsOf(intType, "object_id", "source_object_id"), instanceDetails,
+		columnsOf(textType, "index_column_list", "captured_column_list"))
+	columnHelp = slices.Concat(instanceNames, columnsOf(sqltype.SysName, "column_name"), columnsOf(intType, "column_id", "column_ordinal"),
+		columnsOf(sqltype.SysName, "data_type"), columnsOf(intType, "character_maximum_length"), columnsOf(tinyintType, "numeric_precision"),
+		columnsOf(smallintType, "numeric_precision_radix"), columnsOf(intType, "numeric_scale"), columnsOf(smallintType, "datetime_precision"))
+)
+
+func (c *captureState) details(number int) []sqltype.Value {
+	x := c.instances[number]
+	return []sqltype.Value{
+		c.changes[number].startLSN, sqltype.Null, sqltype.FromBool(x.supportsNet), sqltype.Null,
+		textOrNull(x.role), textOrNull(x.indexName), sqltype.Null, x.created,
+	}
+}
+
+func (s *Session) instanceList() (rows [][]sqltype.Value) {
+	for number, x := range s.capture.instances {
+		rows = append(rows, slices.Concat([]sqltype.Value{intValue(x.id), intValue(0), intValue(x.sourceID), sqltype.FromString(x.name)},
+			s.capture.details(number), []sqltype.Value{sqltype.FromBool(true)}))
+	}
+	return rows
+}
+
+func namesOf(x *instance, t *table) []sqltype.Value {
+	return []sqltype.Value{sqltype.FromString(t.schema), sqltype.FromString(t.name), sqltype.FromString(x.name)}
+}
+
+func quoteName(name string) string { return "[" + strings.ReplaceAll(name, "]", "]]") + "]" }
+
+func nameList(names []string) sqltype.Value {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = quoteName(name)
+	}
+	return textOrNull(strings.Join(quoted, ", "))
+}
+
+func accessDenied() *sqlerr.Error {
+	return sqlerr.Statement(22981, "Object does not exist or access is denied.")
+}
+
+func (s *Session) helpInstances(in *invocation) {
+	s.requireCapture()
+	var only *table
+	if in.value("@source_schema") != sqltype.Null || in.value("@source_name") != sqltype.Null {
+		only = s.sourceTable(in)
+	}
+	var rows [][]sqltype.Value
+	keyList := sqltype.Null
+	for number, x := range s.capture.instances {
+		t := s.contents.catalog.tableByID(x.sourceID)
+		if t == nil || only != nil && only != t || !s.mayUse(x) {
+			continue
+		}
+		// Like the server's, this list repeats the previous row's for a table with no index.
+		keyList = cmp.Or(nameList(x.keyNames), keyList)
+		var captured []string
+		for _, col := range x.captured {
+			captured = append(captured, col.name)
+		}
+		rows = append(rows, slices.Concat(namesOf(x, t), []sqltype.Value{intValue(x.id), intValue(x.sourceID)},
+			s.capture.details(number), []sqltype.Value{keyList, nameList(captured)}))
+	}
+	if only != nil && rows == nil {
+		panic(accessDenied())
+	}
+	s.sendResult(instanceHelp, rows)
+}
+
+func (s *Session) helpColumns(in *invocation) {
+	s.requireCapture()
+	number, usable := s.usableInstance(in.text("@capture_instance"))
+	if !usable {
+		panic(accessDenied())
+	}
+	x := s.capture.instances[number]
+	t := s.contents.catalog.tableByID(x.sourceID)
+	if t == nil {
+		panic(accessDenied())
+	}
+	var rows [][]sqltype.Value
+	for i, col := range x.captured {
+		rows = append(rows, slices.Concat(namesOf(x, t),
+			[]sqltype.Value{sqltype.FromString(col.name), intValue(col.slot), intValue(i + 1)}, typeFacts(col.typ)))
+	}
+	s.sendResult(columnHelp, rows)
+}
+
+// typeFacts gives a type's name, length, precision, radix, scale and time precision, as INFORMATION_SCHEMA does.
+func typeFacts(typ sqltype.Type) []sqltype.Value {
+	var length, precision, radix, scale, timePrecision sqltype.Value
+	digits, fraction := typ.Digits()
+	switch kind := typ.Kind; {
+	case kind.IsLegacyLOB():
+		length = intValue(math.MaxInt32 / typ.UnitSize())
+	case kind.HasLength() || kind == sqltype.Variant:
+		length = intValue(typ.Length)
+	case kind == sqltype.HierarchyID:
+		length = intValue(892)
+	case kind == sqltype.XML || kind.IsSpatial():
+		length = intValue(sqltype.Max)
+	case kind.IsTemporal():
+		timePrecision = sqltype.FromInt(sqltype.SmallInt, int64(fraction))
+	case kind.IsFloat():
+		precision, radix = sqltype.FromInt(sqltype.TinyInt, int64(digits)), sqltype.FromInt(sqltype.SmallInt, 2)
+	case kind.IsNumber() && kind != sqltype.Bit:
+		precision, radix, scale = sqltype.FromInt(sqltype.TinyInt, int64(digits)), sqltype.FromInt(sqltype.SmallInt, 10), intValue(fraction)
+	}
+	return []sqltype.Value{sqltype.FromString(typ.Kind.String()), length, precision, radix, scale, timePrecision}
+}
+
+var (
+	databasesView = describe("sys", "databases", columnsOf(sqltype.SysName, "name"), columnsOf(intType, "database_id"),
+		columnsOf(bitType, "is_cdc_enabled", "is_read_only"), columnsOf(tinyintType, "snapshot_isolation_state"))
+	tablesView = describe("sys", "tables", columnsOf(sqltype.SysName, "name"), columnsOf(intType, "object_id"),
+		columnsOf(bitType, "is_tracked_by_cdc"))
+	columnsView = describe("sys", "columns", columnsOf(intType, "object_id"), columnsOf(sqltype.SysName, "name"),
+		columnsOf(intType, "column_id"), columnsOf(tinyintType, "precision", "scale"), columnsOf(sqltype.SysName, "collation_name"),
+		columnsOf(bitType, "is_nullable", "is_identity", "is_computed"))
+)
+
+func (c *compiler) systemView(name objectName) *source {
+	switch name.key() {
+	case databasesView.objectName:
+		return listSource(databasesView, c.listDatabases)
+	case tablesView.objectName:
+		return listSource(tablesView, c.listTables)
+	case columnsView.objectName:
+		// Plans go when the catalog changes, so the list can be made once, with an index for lookups by table.
+		rows := c.indexColumns()
+		view := *columnsView
+		view.indexes = []index{{slots: []int{0}}}
+		return storedSource(&view, func(int) rowSet { return allOf(rows) })
+	}
+	panic(invalidObject(name))
+}
+
+func (s *Session) listDatabases() (rows [][]sqltype.Value) {
+	for _, db := range s.engine.allDatabases() {
+		rows = append(rows, []sqltype.Value{
+			sqltype.FromString(db.name), intValue(db.id), sqltype.FromBool(db.capture.Load().enabled),
+			sqltype.FromBool(db.readOnly.Load()), sqltype.FromBool(db.allowSnapshot.Load()),
+		})
+	}
+	return rows
+}
+
+// visibleTables lists user tables and change tables, by object id.
+func (s *Session) visibleTables() []*table {
+	tables := slices.Collect(maps.Values(s.contents.catalog.tables))
+	for _, object := range s.capture.objects {
+		if object.kind == changeTableObject {
+			tables = append(tables, object.table)
+		}
+	}
+	slices.SortFunc(tables, func(a, b *table) int { return cmp.Compare(a.id, b.id) })
+	return slices.DeleteFunc(tables, func(t *table) bool { return !s.canSee(t) })
+}
+
+func (s *Session) listTables() (rows [][]sqltype.Value) {
+	for _, t := range s.visibleTables() {
+		rows = append(rows, []sqltype.Value{sqltype.FromString(t.name), intValue(t.id), sqltype.FromBool(len(s.capture.byTable[t.id]) > 0)})
+	}
+	return rows
+}
+
+func (s *Session) indexColumns() store.Index {
+	rows := store.Index{}.Edit()
+	for _, t := range s.visibleTables() {
+		for i, col := range t.columns {
+			id, collation := col.slot, sqltype.Null
+			if t.id >= firstCaptureObjectID {
+				id = i + 1
+			}
+			if col.typ.Collation != nil {
+				collation = sqltype.FromString(col.typ.Collation.Name)
+			}
+			precision, scale := col.typ.Digits()
+			rows.Append(sqltype.Pack(intValue(t.id), sqltype.FromString(col.name), intValue(id),
+				sqltype.FromInt(sqltype.TinyInt, int64(precision)), sqltype.FromInt(sqltype.TinyInt, int64(scale)), collation,
+				sqltype.FromBool(!col.notNull), sqltype.FromBool(col.identity != nil), sqltype.FromBool(col.computed != nil)))
+		}
+	}
+	return rows.Index
+}

@@ -1,0 +1,84 @@
+package engine
+
+import (
+	"github.com/sqlc-dev/teesql/ast"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqltype"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/tds"
+)
+
+// selectStatement compiles a SELECT that sends rows or sets variables. Query hints change no result.
+func (c *compiler) selectStatement(node *ast.SelectStatement) func() {
+	q := c.query(node.QueryExpression)
+	open := q.plan(nil)
+	if targets := c.assignedVariables(node.QueryExpression); targets != nil {
+		return func() { c.assignRows(open, targets) }
+	}
+	return func() { c.sendRows(q.columns, open, c.instance) }
+}
+
+func (c *compiler) assignedVariables(node ast.QueryExpression) (targets []*variable) {
+	specification, ok := node.(*ast.QuerySpecification)
+	if !ok {
+		return nil
+	}
+	for _, element := range specification.SelectElements {
+		if assignment, ok := element.(*ast.SelectSetVariable); ok {
+			targets = append(targets, c.variable(assignment.Variable.Name))
+		}
+	}
+	if targets != nil && len(targets) != len(specification.SelectElements) {
+		panic(sqlerr.Batch(141, "A SELECT statement that assigns a value to a variable must not be combined with data-retrieval operations.").Level(15, 1))
+	}
+	return targets
+}
+
+func (s *Session) assignRows(open opener, targets []*variable) {
+	count, next := 0, open()
+	for row := next(); row != nil; row = next() {
+		for i, v := range targets {
+			v.value = row[i]
+		}
+		count++
+	}
+	s.doneCounting(commandSelect, count)
+}
+
+// sendRows describes the columns before it fetches, so that run-time errors arrive where the server's do.
+func (s *Session) sendRows(columns []tds.Column, open opener, instance string) {
+	s.out.Columns(columns)
+	truncate := s.textSizeLimiter(columns)
+	count, next := 0, open()
+	for row := next(); row != nil; row = next() {
+		if hook := s.engine.readHook.Load(); hook != nil && instance != "" {
+			s.out.SendFullPackets()
+			if fault := (*hook)(s.login, instance, count); fault != nil {
+				panic(fault)
+			}
+			s.checkIn()
+		}
+		s.out.Row(truncate(row[:len(columns)]))
+		count++
+	}
+	s.doneSending(count)
+}
+
+// textSizeLimiter returns a function that cuts a row's large values as SET TEXTSIZE says.
+func (s *Session) textSizeLimiter(columns []tds.Column) func([]sqltype.Value) []sqltype.Value {
+	var large []int
+	for i, col := range columns {
+		if s.options.textSize > 0 && col.Type.IsLOB() {
+			large = append(large, i)
+		}
+	}
+	return func(row []sqltype.Value) []sqltype.Value {
+		for _, i := range large {
+			size := s.options.textSize - s.options.textSize%columns[i].Type.UnitSize()
+			if row[i] != sqltype.Null && len(row[i].Bytes()) > size {
+				row[i] = sqltype.FromBytes(row[i].Bytes()[:size])
+			}
+		}
+		return row
+	}
+}
