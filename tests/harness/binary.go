@@ -1,0 +1,121 @@
+package harness
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// connectPath is set by Main.
+var connectPath string
+
+// Main builds the connect binary and runs the tests. Call it from TestMain.
+func Main(m *testing.M) {
+	dir, err := os.MkdirTemp("", "connect")
+	if err != nil {
+		panic(err)
+	}
+	connectPath = filepath.Join(dir, "connect")
+	code := 1
+	if output, err := exec.Command("go", "build", "-o", connectPath, "github.com/benthosmssqlcdc/benthos-mssql-cdc/cmd/connect").CombinedOutput(); err != nil {
+		fmt.Fprintf(os.Stderr, "building connect: %v\n%s", err, output)
+	} else {
+		code = m.Run()
+	}
+	_ = os.RemoveAll(dir)
+	os.Exit(code)
+}
+
+// Process is a run of the real binary.
+type Process struct {
+	Stdout, Stderr Log
+
+	t       testing.TB
+	command *exec.Cmd
+	done    chan struct{}
+}
+
+// Connect starts the binary with arguments and more environment variables.
+func Connect(t testing.TB, env []string, args ...string) *Process {
+	t.Helper()
+	p := &Process{t: t, command: exec.Command(connectPath, args...), done: make(chan struct{})}
+	p.command.Dir = t.TempDir()
+	p.command.Env = append(append(os.Environ(), "AWS_EC2_METADATA_DISABLED=true"), env...)
+	p.command.Stdout, p.command.Stderr = &p.Stdout, &p.Stderr
+	require.NoError(t, p.command.Start())
+	go func() {
+		defer close(p.done)
+		_ = p.command.Wait() // Wait reports the exit code
+	}()
+	t.Cleanup(func() {
+		p.Kill()
+		if t.Failed() {
+			t.Log(p.Stderr.String())
+		}
+	})
+	return p
+}
+
+// WriteConfig saves a config and returns its path.
+func WriteConfig(t testing.TB, config string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "pipeline.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(config), 0o600))
+	return path
+}
+
+// Spawn runs the pipeline in the real binary. `rest` is the YAML after the input, with the output.
+func (p Pipeline) Spawn(rest string) *Process {
+	p.t.Helper()
+	return Connect(p.t, nil, "run", WriteConfig(p.t, p.YAML()+rest))
+}
+
+// Wait returns the exit code.
+func (p *Process) Wait() int {
+	p.t.Helper()
+	Eventually(p.t, "the process to exit", p.Exited)
+	return p.command.ProcessState.ExitCode()
+}
+
+// Exited reports whether the process has ended.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// Signal sends a signal.
+func (p *Process) Signal(signal os.Signal) { require.NoError(p.t, p.command.Process.Signal(signal)) }
+
+// Kill is kill -9.
+func (p *Process) Kill() {
+	_ = p.command.Process.Kill() // fails only if it has exited
+	<-p.done
+}
+
+// Messages returns the complete lines of standard output.
+func (p *Process) Messages() (messages []Message) {
+	p.t.Helper()
+	for line := range strings.Lines(p.Stdout.String()) {
+		if strings.HasSuffix(line, "\n") {
+			message, err := ParseMessage([]byte(line))
+			require.NoError(p.t, err, line)
+			messages = append(messages, message)
+		}
+	}
+	return messages
+}
+
+// LastLine returns the last line of standard error.
+func (p *Process) LastLine() string {
+	lines := strings.Split(strings.TrimSpace(p.Stderr.String()), "\n")
+	return lines[len(lines)-1]
+}
