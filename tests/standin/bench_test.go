@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"testing"
-	"time"
 
 	mssql "github.com/microsoft/go-mssqldb"
 	"github.com/stretchr/testify/require"
@@ -57,9 +56,7 @@ func BenchmarkServe(b *testing.B) {
 	const rows = 1_000_000
 	c := start(b, standin.Options{NoTLS: true})
 	c.capture(narrow + ", n bigint")
-	began := time.Now()
 	require.NoError(b, c.server.BulkInsert("shop", "t", rows, 10, func(i int) []any { return []any{i, "some product", i} }))
-	b.Logf("loaded in %v", time.Since(began))
 
 	const columns = `SELECT __$start_lsn, __$seqval, __$operation, __$update_mask, id, n, `
 	for name, text := range map[string]string{
@@ -75,6 +72,12 @@ func BenchmarkServe(b *testing.B) {
 			}
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N)/rows, "ns/row")
 		})
+	}
+}
+
+func BenchmarkBulkInsertMillion(b *testing.B) {
+	for b.Loop() {
+		startCapturing(b, narrow).fill(1_000_000, 10)
 	}
 }
 

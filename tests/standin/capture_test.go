@@ -145,7 +145,7 @@ func TestCaptureJobStopsAndStarts(t *testing.T) {
 func TestRestoreReusesLSNs(t *testing.T) {
 	c := startCapturing(t, narrow)
 	other := c.another()
-	c.commit(`BACKUP DATABASE shop TO DISK = 'shop.bak' WITH INIT; INSERT t (id) VALUES (1)`)
+	c.commit(`BACKUP DATABASE shop TO DISK = N'shop.bak' WITH INIT; INSERT t (id) VALUES (1)`)
 	lost := c.query(`SELECT __$start_lsn FROM cdc.dbo_t_CT`)[0]
 	c.exec(`USE master; RESTORE DATABASE shop FROM DISK = N'shop.bak' WITH REPLACE; USE shop`)
 	c.commit(`INSERT t (id) VALUES (2)`)

@@ -34,6 +34,8 @@ func TestLeastPrivilegeReader(t *testing.T) {
 	reader.expectError(229, `SELECT TOP (0) * FROM cdc.dbo_t_CT`)
 	reader.expectError(229, `SELECT * FROM cdc.change_tables`)
 	reader.expectError(229, `DELETE t`)
+	reader.expectError(22904, `EXEC sys.sp_cdc_help_jobs`)
+	require.Contains(t, admin.query(`EXEC sys.sp_cdc_help_jobs`)[1], "|cleanup|cdc.shop_cleanup|0|0|false|0|4320|5000")
 	reader.expectError(262, `DROP TABLE t`)
 
 	admin.exec(`GRANT SELECT ON SCHEMA::cdc TO reader`)

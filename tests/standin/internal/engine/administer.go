@@ -2,13 +2,11 @@ package engine
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/sqlc-dev/teesql/ast"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqltype"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/syntax"
 )
 
 // administer runs a statement about databases or logins, and tells whether node was one.
@@ -140,10 +138,6 @@ type backup struct {
 func (c *compiler) devicePath(devices []*ast.DeviceInfo) string {
 	if len(devices) != 1 {
 		panic(sqlerr.Unmodelled("a backup on other than one device"))
-	}
-	// Under RESTORE, teesql leaves the quotes on the literal.
-	if literal, ok := devices[0].PhysicalDevice.(*ast.StringLiteral); ok && strings.HasSuffix(literal.Value, "'") {
-		return syntax.Unquote(literal.Value)
 	}
 	return c.text(devices[0].PhysicalDevice)
 }

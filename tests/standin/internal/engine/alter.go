@@ -47,7 +47,8 @@ func (d definer) alter(name *ast.SchemaObjectName, edit func(*table)) {
 		}
 		editor.insert(builder.pack(values))
 	}
-	d.catalog.tables[t.key()], d.contents.rows[t.number()] = t, editor.finish()
+	d.catalog.putTable(t)
+	d.contents.rows[t.number()] = editor.finish()
 }
 
 func dependedOn(columnName string) *sqlerr.Error {

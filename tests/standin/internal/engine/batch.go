@@ -38,6 +38,8 @@ type catalogs struct {
 	capture *captureCatalog
 }
 
+func (v view) catalogs() catalogs { return catalogs{v.contents.catalog, v.capture.captureCatalog} }
+
 // flow says where execution goes after a statement.
 type flow uint8
 
@@ -168,7 +170,7 @@ func (s *Session) control(b *batch, node ast.Statement) flow {
 }
 
 func (s *Session) dropStalePlans(b *batch) {
-	if current := (catalogs{s.contents.catalog, s.capture.captureCatalog}); b.plannedFor != current {
+	if current := s.catalogs(); b.plannedFor != current {
 		b.plans, b.conditions, b.plannedFor = map[ast.Statement]func(){}, map[ast.Statement]predicate{}, current
 	}
 }

@@ -14,7 +14,7 @@ func (s *Session) mayUse(x *instance) bool {
 	if s.isOwner() {
 		return true
 	}
-	t := s.contents.catalog.tableByID(x.sourceID)
+	t := s.contents.catalog.tablesByID[x.sourceID]
 	return t != nil && (x.role == "" || s.isMember(x.role)) && !slices.ContainsFunc(x.captured, func(col column) bool {
 		return t.columnAt(col.slot) != nil && !s.allows("SELECT", t, col.slot)
 	})

@@ -48,6 +48,7 @@ type contents struct {
 type catalog struct {
 	schemas    map[string]string
 	tables     map[objectName]*table
+	tablesByID map[int32]*table
 	aliases    map[objectName]aliasType
 	principals map[string]principal
 	grants     map[grant]bool // false denies
@@ -63,6 +64,7 @@ func newDatabase(e *Engine, name string) *database {
 	db.contents.Store(&contents{catalog: &catalog{
 		schemas:    map[string]string{"dbo": "dbo"},
 		tables:     map[objectName]*table{},
+		tablesByID: map[int32]*table{},
 		aliases:    map[objectName]aliasType{},
 		principals: fixedPrincipals(),
 		grants:     map[grant]bool{},
@@ -79,17 +81,10 @@ func (db *database) nextRowVersion() sqltype.Value {
 func (c *contents) clone() *contents { return &contents{c.catalog, slices.Clone(c.rows)} }
 
 func (c *catalog) clone() *catalog {
-	return &catalog{maps.Clone(c.schemas), maps.Clone(c.tables), maps.Clone(c.aliases), maps.Clone(c.principals), maps.Clone(c.grants)}
+	return &catalog{maps.Clone(c.schemas), maps.Clone(c.tables), maps.Clone(c.tablesByID), maps.Clone(c.aliases), maps.Clone(c.principals), maps.Clone(c.grants)}
 }
 
-func (c *catalog) tableByID(id int32) *table {
-	for _, t := range c.tables {
-		if t.id == id {
-			return t
-		}
-	}
-	return nil
-}
+func (c *catalog) putTable(t *table) { c.tables[t.key()], c.tablesByID[t.id] = t, t }
 
 // objectName is a name in the current database.
 type objectName struct{ schema, name string }

@@ -119,7 +119,7 @@ func (d definer) createTable(node *ast.CreateTableStatement) {
 	}
 	d.addElements(t, node.Definition)
 	d.newRowBuilder(t) // checks the defaults
-	d.catalog.tables[t.key()] = t
+	d.catalog.putTable(t)
 	d.contents.rows = append(d.contents.rows, noRows(t))
 }
 
@@ -270,6 +270,7 @@ func (d definer) dropTables(node *ast.DropTableStatement) {
 			panic(sqlerr.Statement(3701, "Cannot drop the table '%s', because it does not exist or you do not have permission.", name).Level(11, 5))
 		}
 		delete(d.catalog.tables, name.key())
+		delete(d.catalog.tablesByID, t.id)
 		maps.DeleteFunc(d.catalog.grants, func(g grant, _ bool) bool { return g.object == t.id })
 		d.contents.rows[t.number()], dropped = nil, append(dropped, t.id)
 	}

@@ -17,7 +17,8 @@ var systemFunctions = map[string]builtin{
 		}
 		return intValue(s.tx.depth)
 	}),
-	"scope_identity": niladic(identityType, func(s *Session) sqltype.Value { return s.lastIdentity.to(identityType).eval() }),
+	"scope_identity": niladic(identityType, lastIdentity),
+	"@@identity":     niladic(identityType, lastIdentity),
 	"db_name":        nameFunction(func(s *Session) string { return s.db.name }),
 	"suser_sname":    nameFunction((*Session).Login),
 	"suser_name":     nameFunction((*Session).Login),
@@ -48,6 +49,8 @@ var systemFunctions = map[string]builtin{
 }
 
 var identityType = sqltype.Type{Kind: sqltype.Numeric, Precision: 38}
+
+func lastIdentity(s *Session) sqltype.Value { return s.lastIdentity.to(identityType).eval() }
 
 func nameFunction(name func(*Session) string) builtin {
 	return niladic(sqltype.SysName, func(s *Session) sqltype.Value { return sqltype.FromString(name(s)) })

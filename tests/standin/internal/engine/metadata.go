@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -102,7 +103,7 @@ func (s *Session) helpInstances(in *invocation) {
 	var rows [][]sqltype.Value
 	keyList := sqltype.Null
 	for number, x := range s.capture.instances {
-		t := s.contents.catalog.tableByID(x.sourceID)
+		t := s.contents.catalog.tablesByID[x.sourceID]
 		if t == nil || only != nil && only != t || !s.mayUse(x) {
 			continue
 		}
@@ -128,7 +129,7 @@ func (s *Session) helpColumns(in *invocation) {
 		panic(accessDenied())
 	}
 	x := s.capture.instances[number]
-	t := s.contents.catalog.tableByID(x.sourceID)
+	t := s.contents.catalog.tablesByID[x.sourceID]
 	if t == nil {
 		panic(accessDenied())
 	}
@@ -138,6 +139,23 @@ func (s *Session) helpColumns(in *invocation) {
 			[]sqltype.Value{sqltype.FromString(col.name), intValue(col.slot), intValue(i + 1)}, typeFacts(col.typ)))
 	}
 	s.sendResult(columnHelp, rows)
+}
+
+var jobHelp = slices.Concat(columnsOf(sqltype.Of(sqltype.GUID), "job_id"), columnsOf(sqltype.Sized(sqltype.NVarChar, 20), "job_type"),
+	columnsOf(sqltype.SysName, "job_name"), columnsOf(intType, "maxtrans", "maxscans"), columnsOf(bitType, "continuous"),
+	columnsOf(bigintType, "pollinginterval", "retention", "threshold"))
+
+// helpJobs reports the server's default settings, whatever the stand-in's own job does.
+func (s *Session) helpJobs(*invocation) {
+	s.requireCaptureOwner()
+	job := func(kind string, maxTransactions, maxScans int, interval, retention, threshold int64) []sqltype.Value {
+		return []sqltype.Value{
+			sqltype.FromBytes(fmt.Sprintf("%16s", kind)), sqltype.FromString(kind), sqltype.FromString("cdc." + s.db.name + "_" + kind),
+			intValue(maxTransactions), intValue(maxScans), sqltype.FromBool(interval > 0),
+			sqltype.FromInt(sqltype.BigInt, interval), sqltype.FromInt(sqltype.BigInt, retention), sqltype.FromInt(sqltype.BigInt, threshold),
+		}
+	}
+	s.sendResult(jobHelp, [][]sqltype.Value{job("capture", 500, 10, 5, 0, 0), job("cleanup", 0, 0, 0, 4320, 5000)})
 }
 
 // typeFacts gives a type's name, length, precision, radix, scale and time precision, as INFORMATION_SCHEMA does.
@@ -180,11 +198,9 @@ func (c *compiler) systemView(name objectName) *source {
 	case tablesView.objectName:
 		return listSource(tablesView, c.listTables)
 	case columnsView.objectName:
-		// Plans go when the catalog changes, so the list can be made once, with an index for lookups by table.
-		rows := c.indexColumns()
-		view := *columnsView
-		view.indexes = []index{{slots: []int{0}}}
-		return storedSource(&view, func(int) rowSet { return allOf(rows) })
+		byObjectID := columnsView.clone()
+		byObjectID.indexes = []index{{slots: []int{0}}}
+		return storedSource(byObjectID, func(int) rowSet { return allOf(c.indexColumns()) })
 	}
 	panic(invalidObject(name))
 }
@@ -219,6 +235,9 @@ func (s *Session) listTables() (rows [][]sqltype.Value) {
 }
 
 func (s *Session) indexColumns() store.Index {
+	if s.columnsIn == s.catalogs() {
+		return s.knownColumns
+	}
 	rows := store.Index{}.Edit()
 	for _, t := range s.visibleTables() {
 		for i, col := range t.columns {
@@ -235,5 +254,6 @@ func (s *Session) indexColumns() store.Index {
 				sqltype.FromBool(!col.notNull), sqltype.FromBool(col.identity != nil), sqltype.FromBool(col.computed != nil)))
 		}
 	}
+	s.knownColumns, s.columnsIn = rows.Index, s.catalogs()
 	return rows.Index
 }

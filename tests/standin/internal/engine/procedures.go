@@ -32,6 +32,7 @@ var procedures = map[string]procedure{
 	},
 	"sp_cdc_help_change_data_capture": {[]variable{nameParameter("@source_schema"), nameParameter("@source_name")}, 0, (*Session).helpInstances},
 	"sp_cdc_get_captured_columns":     {[]variable{nameParameter("@capture_instance")}, 1, (*Session).helpColumns},
+	"sp_cdc_help_jobs":                {run: (*Session).helpJobs},
 	"sp_getapplock": {[]variable{
 		{name: "@Resource", typ: sqltype.Sized(sqltype.NVarChar, 255)}, nameParameter("@LockMode"), nameParameter("@LockOwner"), {name: "@LockTimeout", typ: intType},
 	}, 2, (*Session).getAppLock},

@@ -103,7 +103,7 @@ func (s *Session) maySelectSome(t *table) bool {
 
 // canSee tells whether the catalog views show a table.
 func (s *Session) canSee(t *table) bool {
-	return s.maySelectSome(t) || slices.ContainsFunc(grantable[1:6], func(permission string) bool { return s.allows(permission, t, 0) })
+	return s.maySelectSome(t) || slices.ContainsFunc([]string{"INSERT", "UPDATE", "DELETE", "VIEW DEFINITION"}, func(permission string) bool { return s.allows(permission, t, 0) })
 }
 
 func (s *Session) denied(permission string, name objectName) *sqlerr.Error {
@@ -223,6 +223,9 @@ func (d definer) setMembership(role, memberName string, isMember bool) {
 }
 
 func (d definer) eachGrant(permissions []*ast.Permission, target *ast.SecurityTargetObject, grantees []*ast.SecurityPrincipal, apply func(grant)) {
+	if len(permissions) == 0 || len(grantees) == 0 {
+		panic(sqlerr.Batch(102, "Incorrect syntax: expected a permission and a principal.").Level(15, 1))
+	}
 	g, t := d.securable(target)
 	for _, permission := range permissions {
 		if g.permission = strings.ToUpper(strings.Join(identifierValues(permission.Identifiers), " ")); !slices.Contains(grantable, g.permission) {

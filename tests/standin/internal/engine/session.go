@@ -6,6 +6,7 @@ import (
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqltype"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/store"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/syntax"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/tds"
 )
@@ -30,8 +31,11 @@ type Session struct {
 	batches  map[batchKey]*batch
 	appLocks []*appLock
 
+	// These are worked out once for each catalog.
 	knownIdentities []string
 	identitiesIn    *catalog
+	knownColumns    store.Index
+	columnsIn       catalogs
 
 	rowCount     int64
 	lastError    int32
@@ -48,14 +52,14 @@ type Session struct {
 // Connect logs a client in and writes the reply. It returns nil if the login failed.
 // The engine calls disconnect to drop the connection.
 func (e *Engine) Connect(request tds.Login, out *tds.Response, disconnect func()) *Session {
-	refuse := func() *Session {
+	refuse := func() {
 		out.Message(sqlerr.Batch(18456, "Login failed for user '%s'.", request.User).Level(14, 1))
 		out.Done(tds.Done{Token: tds.DoneInBatch, Status: tds.StatusError})
-		return nil
 	}
 	account, known := e.findLogin(request.User)
 	if !known || account.password != request.Password {
-		return refuse()
+		refuse()
+		return nil
 	}
 	if request.Database == "" {
 		request.Database = "master"
@@ -63,7 +67,8 @@ func (e *Engine) Connect(request tds.Login, out *tds.Response, disconnect func()
 	db := e.findDatabase(request.Database)
 	if db == nil || !db.admits(account.name) {
 		out.Message(sqlerr.Batch(4060, "Cannot open database \"%s\" requested by the login. The login failed.", request.Database).Level(11, 1))
-		return refuse()
+		refuse()
+		return nil
 	}
 
 	s := e.newSession(db, account.name)

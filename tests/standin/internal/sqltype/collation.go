@@ -190,11 +190,18 @@ func AppendUTF16(dst []byte, text string) []byte {
 
 // DecodeUTF16 reads little-endian UTF-16.
 func DecodeUTF16(wire string) string {
-	units := make([]uint16, len(wire)/2)
-	for i := range units {
-		units[i] = uint16(wire[2*i]) | uint16(wire[2*i+1])<<8
+	unit := func(i int) rune { return rune(wire[i]) | rune(wire[i+1])<<8 }
+	text := make([]byte, 0, len(wire)/2)
+	for i := 0; i+1 < len(wire); i += 2 {
+		r := unit(i)
+		if utf16.IsSurrogate(r) && i+3 < len(wire) {
+			if pair := utf16.DecodeRune(r, unit(i+2)); pair != utf8.RuneError {
+				r, i = pair, i+2
+			}
+		}
+		text = utf8.AppendRune(text, r)
 	}
-	return string(utf16.Decode(units))
+	return string(text)
 }
 
 // FromString makes an nvarchar.

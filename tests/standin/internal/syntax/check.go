@@ -61,6 +61,7 @@ type checker struct {
 	tokens     []token
 	collations map[int]string
 	covered    []coverage
+	unclosed   int // blocks and CASE expressions, less the ENDs
 }
 
 type spanned interface{ Frag() *ast.Fragment }
@@ -81,6 +82,17 @@ func (c *checker) check(length int) {
 		if !c.accountsFor(t) || t.Type == parser.TokenComma && c.endsList(i+1) {
 			panic(incorrect(t.Literal))
 		}
+		switch strings.ToUpper(t.Literal) {
+		case "END":
+			c.unclosed--
+		case "NOT":
+			if c.endsList(i+1) || c.tokens[i+1].Type == parser.TokenRParen || c.tokens[i+1].Type == parser.TokenComma {
+				panic(incorrect(t.Literal))
+			}
+		}
+	}
+	if c.unclosed > 0 {
+		panic(incorrect("BEGIN"))
 	}
 }
 
@@ -178,6 +190,12 @@ func (c *checker) checkNode(node spanned, hasChildren bool) {
 	switch n := node.(type) {
 	case *ast.DeclareVariableElement:
 		c.batch.Declarations = append(c.batch.Declarations, n)
+	case *ast.BeginEndBlockStatement, *ast.SearchedCaseExpression, *ast.SimpleCaseExpression:
+		c.unclosed++
+	case *ast.ValuesInsertSource:
+		if !n.IsDefaultValues && len(n.RowValues) == 0 {
+			panic(incorrect("VALUES"))
+		}
 	case *ast.TopRowFilter:
 		switch n.Expression.(type) {
 		case *ast.IntegerLiteral, *ast.ParenthesisExpression, *ast.ScalarSubquery:

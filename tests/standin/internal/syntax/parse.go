@@ -34,7 +34,7 @@ func incorrect(near string) *sqlerr.Error {
 
 // Parse parses a batch, or raises a syntax error.
 func Parse(text string) *Batch {
-	text, tokens, collations := liftCollations(text, tokenize(text))
+	text, tokens, collations := liftCollations(respell(text, tokenize(text)))
 	batch := &Batch{Statements: parseStatements(text), Collations: map[ast.ScalarExpression]string{}}
 	checker := checker{batch: batch, tokens: tokens, collations: collations}
 	checker.check(len(text))
@@ -87,10 +87,22 @@ func splitNames(name, separators string) []string {
 	return append(parts, part.String())
 }
 
-// Unquote reads a string literal.
-func Unquote(literal string) string {
-	_, body, _ := strings.Cut(strings.TrimSuffix(literal, "'"), "'")
-	return strings.ReplaceAll(body, "''", "'")
+// respell blanks two optional pieces that teesql stumbles on: the N of DISK = N'...' and the WORK of COMMIT WORK.
+func respell(text string, tokens []token) (string, []token) {
+	blanked := []byte(text)
+	follows := func(i int, word string) bool { return i >= 0 && strings.EqualFold(tokens[i].Literal, word) }
+	for i, t := range tokens {
+		switch {
+		case t.Type == parser.TokenNationalString && follows(i-1, "=") && follows(i-2, "DISK") && (follows(i-3, "TO") || follows(i-3, "FROM")):
+			blanked[t.Pos] = ' '
+		case follows(i, "WORK") && (follows(i-1, "COMMIT") || follows(i-1, "ROLLBACK")):
+			copy(blanked[t.Pos:], "    ")
+		}
+	}
+	if string(blanked) == text {
+		return text, tokens
+	}
+	return string(blanked), tokenize(string(blanked))
 }
 
 func parseStatements(text string) []ast.Statement {
