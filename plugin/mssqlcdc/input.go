@@ -44,7 +44,7 @@ type input struct {
 
 func newInput(settings settings, resources *service.Resources) *input {
 	keeper := checkpoint.NewKeeper(checkpoint.NewStore(resourceCache{resources, settings.cache}, settings.cache, settings.key))
-	reader := capture.NewReader(settings.reader, keeper, resources.Logger())
+	reader := capture.NewReader(settings.reader, keeper, resources.Logger(), newMetrics(resources.Metrics()))
 	return &input{
 		settings:  settings,
 		resources: resources,

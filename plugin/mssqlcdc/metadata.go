@@ -13,8 +13,13 @@ import (
 // metadata builds Benthos messages. Setting keys is the dear part, and copies
 // share their map, so it is done once per table, transaction and operation.
 type metadata struct {
-	// tables is keyed by instance, so that it holds only the newest description of each.
-	tables map[string]*tableMetadata
+	tables map[tableKey]*tableMetadata
+}
+
+// tableKey keeps only the newest description of each instance's changes, and of its snapshot.
+type tableKey struct {
+	instance string
+	snapshot bool
 }
 
 type tableMetadata struct {
@@ -37,7 +42,7 @@ func (m *metadata) attach(messages []encode.Message) service.MessageBatch {
 	for i := range messages {
 		message := &messages[i]
 		if current == nil || current.table != message.Table {
-			current = m.of(message.Table)
+			current = m.of(message.Table, tableKey{message.Table.Instance, message.Op == change.Read})
 		}
 		batch[i] = current.template(message).Copy()
 		batch[i].SetBytes(message.Body)
@@ -45,8 +50,8 @@ func (m *metadata) attach(messages []encode.Message) service.MessageBatch {
 	return batch
 }
 
-func (m *metadata) of(table *encode.Table) *tableMetadata {
-	if known := m.tables[table.Instance]; known != nil && known.table == table {
+func (m *metadata) of(table *encode.Table, key tableKey) *tableMetadata {
+	if known := m.tables[key]; known != nil && known.table == table {
 		return known
 	}
 	info, _ := json.Marshal(table.Info) // strings, numbers and booleans cannot fail
@@ -59,9 +64,9 @@ func (m *metadata) of(table *encode.Table) *tableMetadata {
 		rowSchema:  commonSchema(table.Info),
 	}
 	if m.tables == nil {
-		m.tables = map[string]*tableMetadata{}
+		m.tables = map[tableKey]*tableMetadata{}
 	}
-	m.tables[table.Instance] = fresh
+	m.tables[key] = fresh
 	return fresh
 }
 

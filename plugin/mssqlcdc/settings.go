@@ -3,18 +3,16 @@ package mssqlcdc
 import (
 	"errors"
 	"fmt"
-	"regexp"
+	"math"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/redpanda-data/benthos/v4/public/service"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/zone"
 )
@@ -27,6 +25,9 @@ const (
 	maxSize = 1<<31 - 1
 )
 
+// netFilters has the net function's option for each net mode.
+var netFilters = map[string]string{"net": "all", "net_with_mask": "all with mask", "net_with_merge": "all with merge"}
+
 // settings is a checked config.
 type settings struct {
 	reader      capture.Config
@@ -38,20 +39,25 @@ func parseSettings(conf *service.ParsedConfig) (settings, error) {
 	f := fields{conf: conf}
 	maxValueBytes := f.size(fieldMaxValueBytes)
 	f.choice(fieldFormat, formats)
+	mode, wanted := f.choice(fieldMode, modes), f.choices(fieldNotices, notices)
 	s := settings{
 		cache:       f.text(fieldCheckpointCache),
 		key:         f.text(fieldCheckpointKey),
-		maxInFlight: f.count(maxInFlight, fieldMaxInFlight),
+		maxInFlight: f.count(1, maxInFlight, fieldMaxInFlight),
 		reader: capture.Config{
-			StartFrom:    f.bound(fieldStartFrom, "earliest"),
-			StopAt:       f.bound(fieldStopAt, "never"),
-			OnGap:        capture.GapPolicy(f.choice(fieldOnGap, gapPolicies)),
-			Read:         sqlserver.ReadOptions{Path: sqlserver.Path(f.choice(fieldReadFrom, readPaths)), MaxValueBytes: maxValueBytes},
-			Encode:       encode.Options{OldRows: f.choice(fieldMode, modes) == "all_with_old", MaxValueBytes: maxValueBytes},
-			PollInterval: f.duration(time.Millisecond, fieldPollInterval),
-			Connections:  f.count(maxConnections, fieldConnections),
+			StartFrom:     f.bound(fieldStartFrom, "earliest", "latest", "snapshot"),
+			StopAt:        f.bound(fieldStopAt, "never", "latest"),
+			OnGap:         capture.GapPolicy(f.choice(fieldOnGap, gapPolicies)),
+			Read:          sqlserver.ReadOptions{Path: sqlserver.Path(f.choice(fieldReadFrom, readPaths)), MaxValueBytes: maxValueBytes},
+			Encode:        encode.Options{OldRows: mode == "all_with_old", MaxValueBytes: maxValueBytes},
+			PollInterval:  f.duration(time.Millisecond, fieldPollInterval),
+			Connections:   f.count(1, maxConnections, fieldConnections),
+			NetInterval:   f.duration(0, fieldNetInterval),
+			SnapshotRate:  f.count(0, math.MaxInt32, fieldSnapshotRate),
+			SchemaNotices: slices.Contains(wanted, "schema"),
+			Heartbeats:    slices.Contains(wanted, "heartbeat"),
 			Batch: capture.BatchLimits{
-				Rows:  f.count(maxBatchRows, fieldBatch, fieldBatchRows),
+				Rows:  f.count(1, maxBatchRows, fieldBatch, fieldBatchRows),
 				Bytes: f.size(fieldBatch, fieldBatchBytes),
 				Wait:  f.duration(0, fieldBatch, fieldBatchWait),
 			},
@@ -61,8 +67,18 @@ func parseSettings(conf *service.ParsedConfig) (settings, error) {
 	var err error
 	s.reader.Server, err = sqlserver.NewServer(f.text(fieldConnectionString))
 	f.check(err, fieldConnectionString)
-	s.reader.Selector, err = capture.NewSelector(f.list(fieldCaptureInstances), f.list(fieldExclude))
+	s.reader.Selector, err = capture.NewSelector(f.list(fieldCaptureInstances), f.list(fieldExclude), f.list(fieldExcludeColumns))
 	f.check(err)
+	s.reader.Read.Excludes = s.reader.Selector.ExcludesColumn
+	if filter, net := netFilters[mode]; net {
+		if s.reader.Read.Path == sqlserver.ChangeTable {
+			f.check(errors.New("net changes come only from the server's function; leave it at auto"), fieldReadFrom)
+		}
+		s.reader.Read.Path, s.reader.Read.NetFilter = sqlserver.Net, filter
+	}
+	if f.text(fieldRetention) != "" {
+		s.reader.Retention = f.duration(time.Minute, fieldRetention)
+	}
 	if name := f.text(fieldServerTimeZone); name != "" {
 		s.reader.Zone, err = zone.Load(name)
 		f.check(err, fieldServerTimeZone)
@@ -73,91 +89,8 @@ func parseSettings(conf *service.ParsedConfig) (settings, error) {
 	if from, to := s.reader.StartFrom, s.reader.StopAt; !to.LSN.IsZero() && to.LSN.Less(from.LSN) || !to.Time.IsZero() && to.Time.Before(from.Time) {
 		f.check(errors.New("it lies before start_from; swap them"), fieldStopAt)
 	}
+	if to := s.reader.StopAt; (s.reader.StartFrom.Snapshot || s.reader.OnGap == capture.Reload) && to != (capture.Bound{}) && !to.Latest {
+		f.check(errors.New("a snapshot reads today's rows, so it cannot stop at an LSN or a time; use latest or never"), fieldStopAt)
+	}
 	return s, f.err
-}
-
-// fields reads a config and keeps the first error, with the name of its field.
-type fields struct {
-	conf *service.ParsedConfig
-	err  error
-}
-
-func (f *fields) check(err error, path ...string) {
-	if err != nil && f.err == nil {
-		if f.err = err; len(path) > 0 {
-			f.err = fmt.Errorf("%s: %w", strings.Join(path, "."), err)
-		}
-	}
-}
-
-func (f *fields) text(path ...string) string {
-	text, err := f.conf.FieldString(path...)
-	f.check(err, path...)
-	return strings.TrimSpace(text)
-}
-
-func (f *fields) list(name string) []string {
-	list, err := f.conf.FieldStringList(name)
-	f.check(err, name)
-	return list
-}
-
-func (f *fields) choice(name string, choices []string) string {
-	choice := strings.ToLower(f.text(name))
-	if !slices.Contains(choices, choice) {
-		f.check(fmt.Errorf("%q is not one of %s", choice, strings.Join(choices, ", ")), name)
-	}
-	return choice
-}
-
-func (f *fields) count(most int, path ...string) int {
-	n, err := f.conf.FieldInt(path...)
-	if err == nil && (n < 1 || n > most) {
-		err = fmt.Errorf("%d is out of range; choose 1 to %d", n, most)
-	}
-	f.check(err, path...)
-	return n
-}
-
-func (f *fields) size(path ...string) int {
-	text := f.text(path...)
-	// The parser drops commas, so 1,5MiB would be ten times what was meant.
-	n, err := humanize.ParseBytes(text)
-	if err != nil || n < 1 || n > maxSize+1 || strings.Contains(text, ",") {
-		f.check(fmt.Errorf("%q is not a size from 1 byte to 2GiB, such as 8MiB", text), path...)
-	}
-	return int(min(n, maxSize))
-}
-
-func (f *fields) duration(least time.Duration, path ...string) time.Duration {
-	text := f.text(path...)
-	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
-	if err != nil || d < least {
-		f.check(fmt.Errorf("%q is not a duration of at least %s, such as 500ms or 10s", text, least), path...)
-	}
-	return d
-}
-
-var startsWithDate = regexp.MustCompile(`^\d{4}-\d\d-\d\d`)
-
-// bound reads start_from or stop_at, where `open` is the word for no bound.
-func (f *fields) bound(name, open string) capture.Bound {
-	text := f.text(name)
-	if strings.EqualFold(text, open) || strings.EqualFold(text, "latest") {
-		return capture.Bound{Latest: !strings.EqualFold(text, open)}
-	}
-	if at, err := lsn.Parse(text); err == nil && !at.IsZero() {
-		return capture.Bound{LSN: at}
-	}
-	if !startsWithDate.MatchString(text) {
-		f.check(fmt.Errorf("%q is not %s, latest, an LSN such as 0x0000002A000001F80004 or a time such as 2027-01-02T14:00:00Z", text, open), name)
-		return capture.Bound{}
-	}
-	// RFC 3339 allows a space for the T, and SQL Server prints another before the offset.
-	written := strings.ReplaceAll(strings.Replace(strings.ToUpper(text), " ", "T", 1), " ", "")
-	instant, err := time.Parse(time.RFC3339, written)
-	if err != nil || instant.IsZero() {
-		f.check(fmt.Errorf("%q is ambiguous or not a time: it needs seconds and a zone, as in 2027-01-02T14:00:00Z or 2027-01-02T15:00:00+01:00", text), name)
-	}
-	return capture.Bound{Time: instant}
 }

@@ -25,12 +25,18 @@ const (
 	fieldConnections      = "connections"
 	fieldReadFrom         = "read_from"
 	fieldServerTimeZone   = "server_time_zone"
+	fieldExcludeColumns   = "exclude_columns"
+	fieldNotices          = "notices"
+	fieldNetInterval      = "net_interval"
+	fieldSnapshotRate     = "snapshot_rows_per_second"
+	fieldRetention        = "retention"
 	fieldMaxValueBytes    = "max_value_bytes"
 )
 
 var (
-	modes       = []string{"all", "all_with_old"}
-	gapPolicies = []string{"fail", "skip"}
+	modes       = []string{"all", "all_with_old", "net", "net_with_mask", "net_with_merge"}
+	gapPolicies = []string{"fail", "snapshot", "skip"}
+	notices     = []string{"schema", "heartbeat"}
 	formats     = []string{"envelope"}
 	readPaths   = []string{"auto", "change_table", "function"}
 )
@@ -62,20 +68,28 @@ Messages carry the metadata database_schema, table, operation, lsn, schema, capt
 			service.NewStringListField(fieldExclude).Default([]string{}).Advanced().
 				Description("Entries in the same forms, to take out."),
 			service.NewStringEnumField(fieldMode, modes...).Default("all").
-				Description("`all` sends every change. `all_with_old` adds the old row to updates."),
+				Description("`all` sends every change. `all_with_old` adds the old row to updates. "+
+					"`net` sends one change per key and window; `net_with_mask` adds the changed columns, and `net_with_merge` sends inserts and updates as `upsert`."),
 			service.NewStringField(fieldCheckpointCache).
 				Description("The label of the cache resource that keeps the checkpoint."),
 			service.NewStringField(fieldCheckpointKey).Default("mssql_cdc").Advanced().
 				Description("The checkpoint's key in that cache. Each pipeline needs its own."),
 			service.NewStringField(fieldStartFrom).Default("earliest").
-				Description("Where a new checkpoint starts: `earliest`, `latest`, an LSN or an RFC 3339 time, both inclusive.").
+				Description("Where a new checkpoint starts: `earliest`, `latest`, `snapshot` (all rows, then their changes), an LSN or an RFC 3339 time, both inclusive.").
 				Examples("latest", "0x0000002A000001F80004", "2027-01-02T14:00:00+01:00"),
 			service.NewStringField(fieldStopAt).Default("never").
-				Description("Where the input ends: `never`, `latest` (what was captured at start), an LSN or an RFC 3339 time, both inclusive."),
+				Description("Where the input ends: `never`, `latest` (what was captured at start, or at the end of a snapshot), an LSN or an RFC 3339 time, both inclusive."),
 			service.NewStringEnumField(fieldOnGap, gapPolicies...).Default("fail").
-				Description("What to do when changes may be lost: `fail`, or `skip` to send a `gap` notice and go on from the oldest change kept."),
+				Description("What to do when changes may be lost: `fail`; or send a `gap` notice and `snapshot` the table again, or `skip` to the oldest change kept."),
 			service.NewStringEnumField(fieldFormat, formats...).Default("envelope").Advanced().
 				Description("The shape of messages."),
+			service.NewStringListField(fieldExcludeColumns).Default([]string{}).Advanced().
+				Description("`schema.table.column` patterns for columns that are never selected from the server.").
+				Example([]string{"dbo.Customers.Email", "*.*.password*"}),
+			service.NewStringListField(fieldNotices).Default([]string{}).Advanced().
+				Description("Extra messages: `schema` when a table's columns change, and a `heartbeat` for each table every 10 seconds."),
+			service.NewDurationField(fieldNetInterval).Default("10s").Advanced().
+				Description("In the net modes, the least time between two windows."),
 			service.NewDurationField(fieldPollInterval).Default("100ms").Advanced().
 				Description("The pause between polls, once caught up."),
 			service.NewObjectField(fieldBatch,
@@ -86,7 +100,11 @@ Messages carry the metadata database_schema, table, operation, lsn, schema, capt
 			service.NewIntField(fieldMaxInFlight).Default(1).Advanced().
 				Description("How many batches may be unacknowledged. Above 1, order is given up and consumers sort by `position`."),
 			service.NewIntField(fieldConnections).Default(4).Advanced().
-				Description("How many reads run at once. Polling and checks use up to two more connections."),
+				Description("How many reads run at once. Polling and checks use up to two more connections, and a snapshot another two."),
+			service.NewIntField(fieldSnapshotRate).Default(0).Advanced().
+				Description("The most rows a second that snapshots read, all tables together. 0 is no limit."),
+			service.NewDurationField(fieldRetention).Default("").Advanced().
+				Description("How long the server keeps changes, for the expiry warning. By default the server is asked, and 72h is assumed if it does not tell."),
 			service.NewStringEnumField(fieldReadFrom, readPaths...).Default("auto").Advanced().
 				Description("`change_table` has the exact order but needs a grant; `function` needs none. `auto` takes the change table where it may."),
 			service.NewStringField(fieldServerTimeZone).Default("").

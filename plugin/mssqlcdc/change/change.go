@@ -2,6 +2,8 @@
 // processors and outputs that read them.
 package change
 
+import "fmt"
+
 // Op says what a message reports.
 type Op string
 
@@ -10,9 +12,25 @@ const (
 	Insert Op = "insert"
 	Update Op = "update"
 	Delete Op = "delete"
-	// Gap is the notice that changes were skipped under on_gap: skip.
+	// Upsert is an insert or an update, in the mode net_with_merge.
+	Upsert Op = "upsert"
+	// Read is a row of a snapshot.
+	Read Op = "read"
+
+	// Gap is the notice that reading has gone on past changes that may be lost.
 	Gap Op = "gap"
+	// SnapshotEnd is the notice that follows a table's last Read.
+	SnapshotEnd Op = "snapshot_end"
+	// Schema is the notice that gives a table's columns, at start and when they change.
+	Schema Op = "schema"
+	// Heartbeat is the notice that says how far a table has been sent.
+	Heartbeat Op = "heartbeat"
 )
+
+// IsNotice reports whether the message is about a table as a whole, and holds no row.
+func (op Op) IsNotice() bool {
+	return op == Gap || op == SnapshotEnd || op == Schema || op == Heartbeat
+}
 
 // The metadata keys of a message.
 const (
@@ -58,4 +76,19 @@ type Type struct {
 	Length    int    `json:"length,omitempty"`
 	Precision int    `json:"precision,omitempty"`
 	Scale     int    `json:"scale,omitempty"`
+}
+
+// String returns the type as T-SQL writes it.
+func (t Type) String() string {
+	switch {
+	case t.Length == Max:
+		return t.Base + "(max)"
+	case t.Length > 0:
+		return fmt.Sprintf("%s(%d)", t.Base, t.Length)
+	case t.Base == "decimal":
+		return fmt.Sprintf("decimal(%d,%d)", t.Precision, t.Scale)
+	case t.Base == "time", t.Base == "datetime2", t.Base == "datetimeoffset":
+		return fmt.Sprintf("%s(%d)", t.Base, t.Scale)
+	}
+	return t.Base
 }

@@ -2,6 +2,7 @@ package capture
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
@@ -22,7 +23,8 @@ type batcher struct {
 	bytes   int
 	// whole counts the pending messages whose transactions are complete.
 	whole int
-	// through is where every table stands once those are out.
+	// state holds once those are out, with every table advanced to through.
+	state    checkpoint.State
 	through  checkpoint.Mark
 	deadline time.Time
 	// added is the size of all messages so far.
@@ -30,13 +32,14 @@ type batcher struct {
 }
 
 func newBatcher(reader *Reader, tables []*table) *batcher {
-	b := &batcher{reader: reader, limits: reader.config.Batch, entries: map[*encode.Table]int{}}
+	b := &batcher{reader: reader, limits: reader.config.Batch, state: reader.state.Clone(), entries: map[*encode.Table]int{}}
 	for _, t := range tables {
 		b.entries[t.encoder] = t.entry
 	}
 	return b
 }
 
+// add takes the next change. Changes move the checkpoint by themselves.
 func (b *batcher) add(ctx context.Context, message encode.Message) error {
 	if n := len(b.pending); n > b.whole && b.pending[n-1].Position.LSN != message.Position.LSN {
 		last := &b.pending[n-1]
@@ -59,6 +62,25 @@ func (b *batcher) add(ctx context.Context, message encode.Message) error {
 	b.bytes += len(message.Body)
 	b.added += len(message.Body)
 	return nil
+}
+
+// addLoose takes messages that belong to no transaction, and that a batch may
+// end after. The caller records their effect in b.state once they are all added.
+func (b *batcher) addLoose(ctx context.Context, messages ...encode.Message) error {
+	for _, message := range messages {
+		if err := b.add(ctx, message); err != nil {
+			return err
+		}
+		b.whole = len(b.pending)
+	}
+	return nil
+}
+
+// entry returns a table's entry as it will be once the pending messages are out.
+func (b *batcher) entry(t *table) *checkpoint.Table {
+	entry := &b.state.Tables[t.entry]
+	entry.Advance(b.through)
+	return entry
 }
 
 // advance tells that everything up to the mark has been added.
@@ -95,7 +117,7 @@ func (b *batcher) flush(ctx context.Context) error {
 // cut hands out the first `count` pending messages.
 func (b *batcher) cut(ctx context.Context, count int) error {
 	messages, rest := b.pending[:count:count], b.pending[count:]
-	state := b.reader.state.Clone()
+	state := b.state.Clone()
 	through := b.through
 	for _, message := range messages[b.whole:] {
 		through = checkpoint.Mark{Position: lsn.Before(message.Position.LSN), Committed: message.Commit.Time}
@@ -104,9 +126,11 @@ func (b *batcher) cut(ctx context.Context, count int) error {
 	for _, entry := range b.entries {
 		state.Tables[entry].Advance(through)
 	}
+	state.Windows = slices.DeleteFunc(state.Windows, func(bound lsn.LSN) bool { return bound.Less(through.Position.Needs()) })
 	if err := b.reader.emit(ctx, Batch{Messages: messages, State: state}); err != nil {
 		return err
 	}
+	b.state = state.Clone()
 
 	b.pending, b.whole, b.bytes = append(make([]encode.Message, 0, count+len(rest)), rest...), 0, 0
 	for i := range rest {

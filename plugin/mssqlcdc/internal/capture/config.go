@@ -22,13 +22,21 @@ type Config struct {
 	PollInterval time.Duration
 	Batch        BatchLimits
 	Connections  int
+	// NetInterval is the least time between two net windows.
+	NetInterval time.Duration
+	// SnapshotRate is in rows per second, and 0 for no limit.
+	SnapshotRate int
+	// Retention is 0 if the server is to be asked.
+	Retention time.Duration
+	// SchemaNotices and Heartbeats turn those notices on.
+	SchemaNotices, Heartbeats bool
 }
 
 // Bound is an inclusive end of what to read. At most one field is set.
 type Bound struct {
-	Latest bool
-	LSN    lsn.LSN
-	Time   time.Time
+	Latest, Snapshot bool
+	LSN              lsn.LSN
+	Time             time.Time
 }
 
 // GapPolicy is the value of on_gap.
@@ -36,8 +44,9 @@ type GapPolicy string
 
 // The policies.
 const (
-	Fail GapPolicy = "fail"
-	Skip GapPolicy = "skip"
+	Fail   GapPolicy = "fail"
+	Skip   GapPolicy = "skip"
+	Reload GapPolicy = "snapshot"
 )
 
 // BatchLimits say when a batch is full, and how long one that is not may wait.
@@ -51,4 +60,11 @@ type Logger interface {
 	Debugf(format string, args ...any)
 	Infof(format string, args ...any)
 	Warnf(format string, args ...any)
+}
+
+// Metrics is told what an operator would graph.
+type Metrics interface {
+	CaptureAge(age time.Duration)
+	TimeToExpiry(table string, left time.Duration)
+	Gap(table string)
 }

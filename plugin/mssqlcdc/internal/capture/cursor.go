@@ -1,8 +1,10 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
@@ -85,7 +87,7 @@ func (c *cursor) fetch(ctx context.Context, from lsn.Position, reach int) (page,
 		to = c.span.commits[firstCommit+reach-1].LSN
 	}
 	budget := max(pageBytes/int(c.span.unfinished.Load()), minPageBytes)
-	limit := max(budget/int(t.estimateRowBytes()), minPageRows)
+	limit := max(budget/t.rowBytes.estimate(), minPageRows)
 
 	writer := t.encoder.NewWriter(c.span.timeOf)
 	var rows, kept int
@@ -109,9 +111,7 @@ func (c *cursor) fetch(ctx context.Context, from lsn.Position, reach int) (page,
 	if err != nil {
 		return page{}, err
 	}
-	if rows > 0 {
-		t.rowBytes.Store(int64(writer.Bytes / rows))
-	}
+	t.rowBytes.observe(writer.Bytes, rows)
 
 	p := page{messages: writer.Messages[:kept], next: resume}
 	switch full := cutShort || rows == limit; {
@@ -132,11 +132,15 @@ func (c *cursor) fetch(ctx context.Context, from lsn.Position, reach int) (page,
 	return p, err
 }
 
-func (t *table) estimateRowBytes() int64 {
-	if known := t.rowBytes.Load(); known > 0 {
-		return known
+// rowSize estimates what one row takes once encoded.
+type rowSize struct{ bytes atomic.Int64 }
+
+func (r *rowSize) estimate() int { return int(cmp.Or(r.bytes.Load(), firstRowBytes)) }
+
+func (r *rowSize) observe(bytes, rows int) {
+	if rows > 0 {
+		r.bytes.Store(int64(bytes / rows))
 	}
-	return firstRowBytes
 }
 
 // undelivered drops the messages that a read repeats because it cannot start exactly behind t.start.

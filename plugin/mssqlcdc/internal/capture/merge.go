@@ -7,26 +7,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 )
 
-// merge feeds the spans' changes to the batcher, in commit order, until something fails or ends.
-func (s *session) merge(ctx context.Context, spans <-chan *span, batches *batcher) error {
-	for {
-		var err error
-		select {
-		case next := <-spans:
-			if err = next.err; err == nil {
-				err = s.mergeSpan(ctx, next, batches)
-			}
-		case <-batches.due():
-			err = batches.flush(ctx)
-		case <-ctx.Done():
-			err = ctx.Err()
-		}
-		if err != nil {
-			return err
-		}
-	}
-}
-
+// mergeSpan feeds a span's changes to the batcher, in commit order.
 func (s *session) mergeSpan(ctx context.Context, next *span, batches *batcher) error {
 	var open cursorHeap
 	for _, c := range next.cursors {
@@ -62,9 +43,7 @@ func (s *session) mergeSpan(ctx context.Context, next *span, batches *batcher) e
 	}
 
 	next.resize(&s.spanCommits, batches.added-before)
-	merged := next.to.Next()
-	s.merged.Store(&merged)
-	return batches.advance(ctx, next.end, next.caughtUp)
+	return s.complete(ctx, batches, next.to, next.end, next.caughtUp)
 }
 
 type cursorHeap []*cursor

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
@@ -23,47 +22,68 @@ type candidate struct {
 	instances []sqlserver.Instance
 	instance  sqlserver.Instance
 	facts     window.Facts
-	source    *sqlserver.Source
+	// resume is where it goes on after a gap.
+	resume checkpoint.Mark
+	source *sqlserver.Source
+	// added tells that the checkpoint had no entry for it.
+	added bool
 }
 
 // open checks the config and the checkpoint against the server, and sets up the tables.
-func (s *session) open(ctx context.Context) (err error) {
+// It returns the session's first step, which sends the notices about what it found.
+func (s *session) open(ctx context.Context) (step, error) {
 	all, err := s.lookAround(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	state := s.state.Clone()
 	candidates, err := s.enter(ctx, &state)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := s.findMissing(state, candidates, all); err != nil {
-		return err
+		return nil, err
 	}
 	if err := s.judge(ctx, state, candidates); err != nil {
-		return err
+		return nil, err
 	}
 	if err := s.describe(ctx, candidates); err != nil {
-		return err
+		return nil, err
 	}
 
-	// A gap is passed only together with its notice, so this is the state before any is.
-	entered := state.Clone()
-	notices, err := s.setUp(&state, candidates)
+	before := state.Clone()
+	notices, err := s.setUp(ctx, &state, candidates)
 	if err != nil {
-		return err
+		return nil, err
+	}
+	// A gap is passed only together with its notice, so until that is delivered its table stays where it was.
+	entered := state.Clone()
+	for _, c := range candidates {
+		if c.facts.Judge() != window.Intact {
+			entered.Epoch, entered.Tables[c.entry] = before.Epoch, before.Tables[c.entry]
+		}
 	}
 	if s.starting() {
 		if err := s.keeper.Begin(ctx, entered); err != nil {
-			return err
+			return nil, err
 		}
 		close(s.started)
 	}
-	if s.state = entered; len(notices) > 0 {
-		return s.emit(ctx, Batch{Messages: notices, State: state})
-	}
-	s.state = state
-	return nil
+	s.state = entered
+	return func(ctx context.Context, batches *batcher) error {
+		if err := batches.addLoose(ctx, notices...); err != nil {
+			return err
+		}
+		batches.state = state
+		if err := batches.cut(ctx, batches.whole); err != nil {
+			return err
+		}
+		s.progressed = false // only reading shows that a fault has passed
+		for _, t := range s.tables {
+			s.described[t.encoder.Info.String()] = describeForNotice(t.encoder)
+		}
+		return nil
+	}, nil
 }
 
 // lookAround learns where we are and what is there, and returns every instance that the login may read.
@@ -75,7 +95,8 @@ func (s *session) lookAround(ctx context.Context) (all []sqlserver.Instance, err
 		return nil, stop.Faultf("%s belongs to the database %q, not %q. Correct connection_string, or give this pipeline its own checkpoint_key.",
 			s.keeper, s.state.Database, s.db.Name)
 	}
-	if all, s.listedTo, err = s.client.Instances(ctx, s.db); err != nil {
+	var maxLSN lsn.LSN
+	if all, maxLSN, err = s.client.Instances(ctx, s.db); err != nil {
 		return nil, err
 	}
 	if s.selection, err = s.config.Selector.pick(all); err != nil {
@@ -89,7 +110,11 @@ func (s *session) lookAround(ctx context.Context) (all []sqlserver.Instance, err
 			s.sayOnce(s.log.Warnf, "exclude: %q matches no capture instance (%s).", entry, nearNames(entry, all))
 		}
 	}
-	return all, s.findZone(ctx)
+	if err := s.findZone(ctx); err != nil {
+		return nil, err
+	}
+	s.listed, err = s.newTimer().pointAt(ctx, maxLSN)
+	return all, err
 }
 
 // enter finds each selected table's entry in the checkpoint, and adds those that it lacks.
@@ -120,8 +145,13 @@ func (s *session) enter(ctx context.Context, state *checkpoint.State) ([]*candid
 		if c.entry < 0 {
 			c.entry = len(state.Tables)
 			claimed[c.entry] = true
-			oldest := c.instanceFor(lsn.LSN{})
-			state.Tables = append(state.Tables, checkpoint.Table{Identity: identityOf(oldest), Mark: checkpoint.Mark{Position: lsn.Before(oldest.Start)}})
+			c.added = true
+			instance := c.instanceFor(lsn.LSN{})
+			mark := checkpoint.Mark{Position: lsn.Before(instance.Start)}
+			if s.config.StartFrom.Snapshot {
+				instance, mark = s.reloadFrom(c)
+			}
+			state.Tables = append(state.Tables, checkpoint.Table{Identity: identityOf(instance), Mark: mark})
 		}
 	}
 	if fresh {
@@ -184,60 +214,16 @@ func (s *session) describe(ctx context.Context, candidates []*candidate) error {
 			return err
 		})
 	}
-	return group.Wait()
+	if err := group.Wait(); err != nil || len(s.missing) > 0 {
+		return err
+	}
+	return s.config.Selector.requireColumns(sourcesOf(candidates))
 }
 
-// setUp builds the tables and brings their entries up to date. It returns a notice for each gap that it passes.
-func (s *session) setUp(state *checkpoint.State, candidates []*candidate) (notices []encode.Message, err error) {
-	if slices.ContainsFunc(candidates, (*candidate).reusesLSNs) {
-		state.Epoch++
-	}
-	s.switchAt = lsn.Last
+func sourcesOf(candidates []*candidate) []*sqlserver.Source {
 	sources := make([]*sqlserver.Source, len(candidates))
 	for i, c := range candidates {
-		t := &table{entry: c.entry, source: c.source}
-		if t.encoder, err = encode.NewTable(c.source, state.Epoch, s.config.Encode); err != nil {
-			return nil, err
-		}
-		entry := &state.Tables[c.entry]
-		if c.facts.Judge() != window.Intact {
-			entry.Mark = checkpoint.Mark{Position: lsn.Before(c.instance.Start)}
-			notices = append(notices, s.skipGap(c, t.encoder))
-		}
-		// Places inside a transaction differ between instances and between read paths.
-		if entry.Position.Inside() && (entry.Instance != c.instance.Name || entry.Path != string(c.source.Path)) {
-			entry.Position = lsn.Before(entry.Position.LSN)
-		}
-		entry.Identity, entry.Path = identityOf(c.instance), string(c.source.Path)
-		t.start = entry.Position
-
-		if newest := c.instances[len(c.instances)-1]; newest.Name != c.instance.Name {
-			s.switchAt = lsn.Min(s.switchAt, newest.Start)
-		}
-		s.tables, sources[i] = append(s.tables, t), c.source
-		s.introduce(c)
+		sources[i] = c.source
 	}
-	s.survey = s.client.Survey(sources)
-	return notices, nil
-}
-
-// introduce logs how a table is read, and what its messages will lack.
-func (s *session) introduce(c *candidate) {
-	source := c.source
-	name := source.Schema + "." + source.Table
-	s.sayOnce(s.log.Infof, "%s: reading the capture instance %s through its %s.", name, source.Name, strings.ReplaceAll(string(source.Path), "_", " "))
-	if len(source.Computed) > 0 {
-		s.sayOnce(s.log.Infof, "%s: CDC does not record computed columns, so messages lack %s.", name, strings.Join(source.Computed, ", "))
-	}
-	if len(source.Key) > 0 && len(source.KeyColumns) == 0 {
-		s.sayOnce(s.log.Warnf, "%s: CDC does not record every column of the key (%s), so messages have no key.", name, strings.Join(source.Key, ", "))
-	}
-	if len(source.Uncaptured) > 0 && c.instances[len(c.instances)-1].Name == source.Name {
-		s.sayOnce(s.log.Warnf, "%s: the capture instance %s lacks the columns %s. To capture them, name the table in capture_instances and run: %s",
-			name, source.Name, strings.Join(source.Uncaptured, ", "), source.SecondInstance())
-	}
-	if s.listedTo.Less(source.Start) {
-		s.sayOnce(s.log.Infof, "%s: waiting for the capture job to reach the new capture instance. On a quiet database that takes up to 5 minutes; "+
-			"if it takes longer, check that SQL Server Agent is running.", source.Name)
-	}
+	return sources
 }

@@ -1,47 +1,40 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
 
-// planner polls the max LSN and cuts what is new into spans.
+// planner polls the max LSN and queues the steps for what is new.
 type planner struct {
 	*session
-	spans chan<- *span
-	times timer
-	// next is the lowest LSN that is in no span yet.
+	steps chan<- step
+	times *timer
+	// next is the lowest LSN that no step covers yet.
 	next lsn.LSN
-	// checkedTo is the max LSN up to which no instance has appeared unnoticed.
-	checkedTo lsn.LSN
+
+	// windows are the net windows' bounds from earlier sessions.
+	windows                    []lsn.LSN
+	lastWindow, lastStallCheck time.Time
 }
 
-func newPlanner(s *session, first lsn.LSN, spans chan<- *span) *planner {
-	p := &planner{session: s, spans: spans, times: s.newTimer(), next: first, checkedTo: s.listedTo}
-	for _, t := range s.tables {
-		mark := s.state.Tables[t.entry].Mark
-		if t.start.Needs() == first && !mark.Committed.IsZero() {
-			p.times.clock.Last = mark.Committed
-		}
-		if !s.stopAt.Time.IsZero() && mark.Committed.After(s.stopAt.Time) {
-			s.stopAt.LSN = mark.Position.LSN.Prev()
-		}
-	}
-	return p
+// run ends by passing its error on as a last step, so that the earlier ones are delivered first.
+func (p *planner) run(ctx context.Context) {
+	err := p.poll(ctx)
+	_ = p.queue(ctx, func(context.Context, *batcher) error { return err })
 }
 
-// run ends by passing its error on behind its last span, so that those are delivered first.
-func (p *planner) run(ctx context.Context) { _ = p.send(ctx, &span{err: p.poll(ctx)}) }
-
-func (p *planner) send(ctx context.Context, s *span) error {
+func (p *planner) queue(ctx context.Context, next step) error {
 	select {
-	case p.spans <- s:
+	case p.steps <- next:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -49,37 +42,96 @@ func (p *planner) send(ctx context.Context, s *span) error {
 }
 
 func (p *planner) poll(ctx context.Context) error {
-	for seen := p.listedTo; ; {
-		maxLSN, err := p.client.MaxLSN(ctx)
+	for seen := p.listed.LSN; ; {
+		// This is read before the max LSN, so that stop_at: latest lies behind the last chunk.
+		loaded := p.snapshots.done()
+		head, err := p.look(ctx, seen)
 		if err != nil {
 			return err
 		}
-		if err := window.CheckMax(seen, maxLSN); err != nil {
-			return err
-		}
-		seen = maxLSN
-		if p.stopAt.Latest && !slices.ContainsFunc(p.tables, func(t *table) bool { return maxLSN.Less(t.source.Start) }) {
-			p.stopAt = Bound{LSN: maxLSN}
+		seen = head.LSN
+		if loaded {
+			if err := p.resolveStop(ctx, head); err != nil {
+				return err
+			}
 		}
 
-		to := lsn.Min(lsn.Min(maxLSN, p.switchAt.Prev()), p.lastWanted())
-		caughtUp := to.Less(p.next)
-		if !caughtUp {
-			if err := p.planRound(ctx, to); err != nil {
-				return err
-			}
+		from, to := p.next, lsn.Min(lsn.Min(head.LSN, p.switchAt.Prev()), p.lastWanted())
+		switch {
+		case to.Less(from):
+		case p.config.Read.Path == sqlserver.Net:
+			err = p.planWindows(ctx, to)
+		default:
+			err = p.planSpans(ctx, to)
 		}
-		switch last := p.lastWanted(); {
-		case last.Less(p.next) && !maxLSN.Less(last):
+		if err != nil {
+			return err
+		}
+
+		last := p.lastWanted()
+		finished, idle := last.Less(p.next) && !head.LSN.Less(last), p.next == from
+		switch {
+		case finished && p.config.StopAt.Latest:
+			return cmp.Or(p.requireCapture(ctx), errFinished)
+		case finished:
 			return errFinished
-		case !maxLSN.Less(p.switchAt) && !p.next.Less(p.switchAt):
+		case !head.LSN.Less(p.switchAt) && !p.next.Less(p.switchAt):
 			return p.switchOver(ctx)
-		case caughtUp:
-			if err := sleep(ctx, p.config.PollInterval); err != nil {
-				return err
-			}
+		case !loaded:
+			err = p.planChunks(ctx, head.LSN, idle)
+		case idle && p.config.StopAt != Bound{} && head.LSN.Less(p.next) && time.Since(p.lastStallCheck) >= watchInterval:
+			err = p.requireCapture(ctx)
+		case idle:
+			err = sleep(ctx, p.config.PollInterval)
+		}
+		if err != nil {
+			return err
 		}
 	}
+}
+
+// look returns the newest commit, once it is sure that the session's picture holds up to there.
+func (p *planner) look(ctx context.Context, seen lsn.LSN) (sqlserver.Commit, error) {
+	head, placeholder, err := p.client.Head(ctx, seen)
+	if err == nil {
+		err = window.CheckMax(seen, head.LSN)
+	}
+	if err == nil && placeholder {
+		err = p.checkInstances(ctx)
+	}
+	return head, err
+}
+
+// checkInstances fails if the config now matches other instances.
+func (s *session) checkInstances(ctx context.Context) error {
+	all, _, err := s.client.Instances(ctx, s.db)
+	if err != nil {
+		return fmt.Errorf("listing the capture instances: %w", err)
+	}
+	now, err := s.config.Selector.pick(all)
+	if err == nil && !now.sameInstances(s.selection) {
+		err = errInstancesChanged
+	}
+	return err
+}
+
+// resolveStop turns stop_at into an LSN as soon as capture has got far enough to tell.
+func (p *planner) resolveStop(ctx context.Context, head sqlserver.Commit) error {
+	switch {
+	case p.stopAt.Latest && !head.LSN.IsZero() && !slices.ContainsFunc(p.tables, func(t *table) bool { return head.LSN.Less(t.source.Start) }):
+		p.stopAt = Bound{LSN: head.LSN}
+	case !p.stopAt.Time.IsZero():
+		newest, err := p.times.point(ctx, head)
+		if err != nil || !newest.Time.After(p.stopAt.Time) {
+			return err
+		}
+		beyond, err := p.times.firstFrom(ctx, p.stopAt.Time.Add(time.Nanosecond), head.LSN)
+		if err != nil || beyond.LSN.IsZero() {
+			return err
+		}
+		p.stopAt = Bound{LSN: beyond.LSN.Prev()}
+	}
+	return nil
 }
 
 func (p *planner) lastWanted() lsn.LSN {
@@ -89,24 +141,31 @@ func (p *planner) lastWanted() lsn.LSN {
 	return p.stopAt.LSN
 }
 
+// requireCapture keeps a run that is meant to end from waiting for a stalled
+// capture job, or from passing off what that has captured as the latest.
+func (p *planner) requireCapture(ctx context.Context) error {
+	p.lastStallCheck = time.Now()
+	health, err := p.captureHealth(ctx, p.times)
+	if err == nil && health.Stalled() {
+		err = stop.Faultf("stop_at cannot be reached: %s", health.ExplainStall())
+	}
+	return err
+}
+
 // switchOver brings every table to the newer instance's start, and leaves the rest to the next session.
 func (p *planner) switchOver(ctx context.Context) error {
-	clock, err := p.client.ClockAt(ctx, p.switchAt)
+	start, err := p.times.pointAt(ctx, p.switchAt)
 	if err != nil {
 		return err
 	}
-	start, err := p.times.point(ctx, sqlserver.Commit{LSN: p.switchAt, Clock: clock})
-	if err != nil {
-		return err
-	}
-	if err := p.send(ctx, &span{to: p.switchAt.Prev(), end: checkpoint.Mark{Position: lsn.Before(start.LSN), Committed: start.Time}}); err != nil {
+	if err := p.queue(ctx, func(ctx context.Context, batches *batcher) error { return batches.advance(ctx, before(start), true) }); err != nil {
 		return err
 	}
 	return errInstancesChanged
 }
 
-// planRound sends the spans from p.next to `to`.
-func (p *planner) planRound(ctx context.Context, to lsn.LSN) (err error) {
+// planSpans queues the spans from p.next to `to`.
+func (p *planner) planSpans(ctx context.Context, to lsn.LSN) (err error) {
 	// One table's read says as much about it as a survey would.
 	busy := p.tables
 	if len(busy) > 1 {
@@ -114,19 +173,19 @@ func (p *planner) planRound(ctx context.Context, to lsn.LSN) (err error) {
 			return err
 		}
 	}
-	for first := true; !lsn.Min(to, p.lastWanted()).Less(p.next); first = false {
+	for first := true; !to.Less(p.next); first = false {
 		next, err := p.cutSpan(ctx, to)
 		if err != nil {
 			return err
 		}
 		tables := busy
-		if wholeRound := first && next.caughtUp; len(tables) > p.config.Connections && !wholeRound {
+		if onlySpan := first && next.caughtUp; len(tables) > p.config.Connections && !onlySpan {
 			if tables, err = p.busyAmong(ctx, busy, next.to); err != nil {
 				return err
 			}
 		}
 		next.read(ctx, p.session, tables, p.next)
-		if err := p.send(ctx, next); err != nil {
+		if err := p.queue(ctx, func(ctx context.Context, batches *batcher) error { return p.mergeSpan(ctx, next, batches) }); err != nil {
 			return err
 		}
 		p.next = next.to.Next()
@@ -162,41 +221,16 @@ func (p *planner) cutSpan(ctx context.Context, to lsn.LSN) (*span, error) {
 	if err != nil {
 		return nil, err
 	}
-	next := &span{to: to, commits: make([]window.Point, 0, len(commits))}
+	next := &span{to: to, commits: make([]window.Point, len(commits))}
+	for i, commit := range commits {
+		if next.commits[i], err = p.times.point(ctx, commit); err != nil {
+			return nil, err
+		}
+		next.end = after(next.commits[i])
+	}
 	if len(commits) == limit {
 		next.to = commits[limit-1].LSN
 	}
-	for _, commit := range commits {
-		if commit.Placeholder && p.checkedTo.Less(commit.LSN) {
-			if p.checkedTo, err = p.checkInstances(ctx); err != nil {
-				return nil, err
-			}
-		}
-		point, err := p.times.point(ctx, commit)
-		if err != nil {
-			return nil, err
-		}
-		if !p.stopAt.Time.IsZero() && point.Time.After(p.stopAt.Time) {
-			next.to = commit.LSN.Prev()
-			p.stopAt = Bound{LSN: next.to}
-			break
-		}
-		next.commits = append(next.commits, point)
-		next.end = checkpoint.Mark{Position: lsn.After(point.LSN), Committed: point.Time}
-	}
 	next.caughtUp = next.to == to
 	return next, nil
-}
-
-// checkInstances fails if the config now matches other instances. Otherwise it returns the max LSN that this holds for.
-func (s *session) checkInstances(ctx context.Context) (lsn.LSN, error) {
-	all, maxLSN, err := s.client.Instances(ctx, s.db)
-	if err != nil {
-		return maxLSN, fmt.Errorf("listing the capture instances: %w", err)
-	}
-	now, err := s.config.Selector.pick(all)
-	if err == nil && !now.sameInstances(s.selection) {
-		err = errInstancesChanged
-	}
-	return maxLSN, err
 }

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -47,6 +48,7 @@ type Reader struct {
 	config  Config
 	keeper  *checkpoint.Keeper
 	log     Logger
+	metrics Metrics
 	batches chan Batch
 	started chan struct{}
 
@@ -55,19 +57,24 @@ type Reader struct {
 	progressed bool
 	// stopAt starts as configured, and becomes an LSN once that is known.
 	stopAt Bound
-	said   map[string]bool
+	// described is each table's last schema notice.
+	described map[string]string
+	retention time.Duration
+	said      sync.Map
 }
 
 // NewReader returns a Reader that starts where the keeper's checkpoint is.
-func NewReader(config Config, keeper *checkpoint.Keeper, log Logger) *Reader {
+func NewReader(config Config, keeper *checkpoint.Keeper, log Logger, metrics Metrics) *Reader {
 	return &Reader{
-		config:  config,
-		keeper:  keeper,
-		log:     log,
-		batches: make(chan Batch, batchesAhead),
-		started: make(chan struct{}),
-		stopAt:  config.StopAt,
-		said:    map[string]bool{},
+		config:    config,
+		keeper:    keeper,
+		log:       log,
+		metrics:   metrics,
+		batches:   make(chan Batch, batchesAhead),
+		started:   make(chan struct{}),
+		stopAt:    config.StopAt,
+		described: map[string]string{},
+		retention: config.Retention,
 	}
 }
 
@@ -140,10 +147,11 @@ func (r *Reader) runSession(ctx context.Context) error {
 	defer end(nil)
 
 	s := &session{Reader: r, client: client}
-	if err := s.open(ctx); err != nil {
+	announce, err := s.open(ctx)
+	if err != nil {
 		return err
 	}
-	return s.run(ctx, end)
+	return s.run(ctx, end, announce)
 }
 
 // emit hands out a batch. It blocks while the output is behind.
@@ -159,8 +167,8 @@ func (r *Reader) emit(ctx context.Context, batch Batch) error {
 
 // sayOnce logs what every session would find again.
 func (r *Reader) sayOnce(logf func(string, ...any), format string, args ...any) {
-	if line := fmt.Sprintf(format, args...); !r.said[line] {
-		r.said[line] = true
+	line := fmt.Sprintf(format, args...)
+	if _, said := r.said.LoadOrStore(line, true); !said {
 		logf("%s", line)
 	}
 }

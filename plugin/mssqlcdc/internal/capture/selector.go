@@ -15,10 +15,10 @@ import (
 )
 
 // Selector picks the capture instances that the config names.
-type Selector struct{ include, exclude []pattern }
+type Selector struct{ include, exclude, columns []pattern }
 
-// NewSelector parses capture_instances and exclude.
-func NewSelector(include, exclude []string) (*Selector, error) {
+// NewSelector parses capture_instances, exclude and exclude_columns.
+func NewSelector(include, exclude, excludeColumns []string) (*Selector, error) {
 	if len(include) == 0 {
 		return nil, errors.New("capture_instances: the list is empty; name a capture instance or a schema.table")
 	}
@@ -30,7 +30,32 @@ func NewSelector(include, exclude []string) (*Selector, error) {
 	if s.exclude, err = parsePatterns(exclude); err != nil {
 		return nil, fmt.Errorf("exclude: %w", err)
 	}
+	if s.columns, err = parsePatterns(excludeColumns); err != nil {
+		return nil, fmt.Errorf("exclude_columns: %w", err)
+	}
+	for _, p := range s.columns {
+		if len(p.parts) != 3 {
+			return nil, fmt.Errorf("exclude_columns: %q is not schema.table.column; write * for any schema or table, and [brackets] around a name with a dot", p.text)
+		}
+	}
 	return &s, nil
+}
+
+// ExcludesColumn reports whether exclude_columns matches a column.
+func (s *Selector) ExcludesColumn(schema, table, column string) bool {
+	return slices.ContainsFunc(s.columns, func(p pattern) bool { return p.matchesParts(false, schema, table, column) })
+}
+
+// requireColumns refuses an exclude_columns entry that has no effect, since a typo there leaks data.
+func (s *Selector) requireColumns(sources []*sqlserver.Source) error {
+	for _, p := range s.columns {
+		if !slices.ContainsFunc(sources, func(source *sqlserver.Source) bool {
+			return slices.ContainsFunc(source.Excluded, func(column string) bool { return p.matchesParts(false, source.Schema, source.Table, column) })
+		}) {
+			return stop.Faultf("exclude_columns: %q matches no column of the tables being read. Correct it or take it out.", p.text)
+		}
+	}
+	return nil
 }
 
 // selection is what a Selector found among the server's instances.

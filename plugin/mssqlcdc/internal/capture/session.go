@@ -8,17 +8,24 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
 
-// salvageTime is how long a failing session waits to hand out the whole transactions that it holds.
-const salvageTime = 2 * time.Second
+const (
+	// salvageTime is how long a failing session waits to hand out the whole transactions that it holds.
+	salvageTime = 2 * time.Second
 
-// session reads a fixed set of instances. Its planner cuts the timeline into
-// spans and starts their reads, its merger puts them in order, and its watcher
-// keeps an eye on the window while the other two wait.
+	firstHeartbeat    = time.Second
+	heartbeatInterval = 10 * time.Second
+)
+
+// session reads a fixed set of instances. Its planner starts reads and queues a
+// step for each, the steps run one by one and feed the batcher, and its watcher
+// keeps an eye on the window while the others wait.
 type session struct {
 	*Reader
 	client *sqlserver.Client
@@ -27,17 +34,18 @@ type session struct {
 	db        sqlserver.Database
 	zone      *time.Location
 	selection selection
-	// listedTo is the max LSN that selection is complete for.
-	listedTo lsn.LSN
-	tables   []*table
-	survey   *sqlserver.Survey
+	// listed is the newest commit that selection is complete for.
+	listed window.Point
+	tables []*table
+	survey *sqlserver.Survey
 	// switchAt is where the first table moves on to its newer instance.
 	switchAt lsn.LSN
-	// missing names the instances that have vanished and are waited for.
-	missing []string
+	// missing explains each instance that has vanished and is waited for.
+	missing   []string
+	snapshots *snapshots
 
-	// merged is the lowest LSN that the merger has not finished.
-	merged      atomic.Pointer[lsn.LSN]
+	// completed is the lowest LSN that no step has finished.
+	completed   atomic.Pointer[lsn.LSN]
 	spanCommits atomic.Int64
 	workers     sync.WaitGroup
 }
@@ -49,28 +57,36 @@ type table struct {
 	source  *sqlserver.Source
 	encoder *encode.Table
 	// start is where this session found it.
-	start lsn.Position
-	// rowBytes estimates what one change row takes once encoded.
-	rowBytes atomic.Int64
+	start    lsn.Position
+	rowBytes rowSize
+	// older is the instance that it has moved on from, if that still exists.
+	older *sqlserver.Instance
 }
 
+// step adds the outcome of some reads to the batcher. The order of steps is the order of messages.
+type step func(context.Context, *batcher) error
+
 // run always ends with an error. `end` cancels ctx.
-func (s *session) run(ctx context.Context, end context.CancelCauseFunc) error {
+func (s *session) run(ctx context.Context, end context.CancelCauseFunc, announce step) error {
 	first := lsn.Last
 	for _, t := range s.tables {
 		first = lsn.Min(first, t.start.Needs())
 	}
-	s.merged.Store(&first)
+	s.completed.Store(&first)
 	s.spanCommits.Store(firstSpanCommits)
 
 	batches := newBatcher(s.Reader, s.tables)
-	// With the span being merged and the one being planned, this keeps every connection busy.
-	spans := make(chan *span, s.config.Connections-1)
-	planner := newPlanner(s, first, spans)
+	// With the step that runs and the one being planned, this keeps every connection busy.
+	steps := make(chan step, s.config.Connections-1)
+	planner := &planner{session: s, steps: steps, times: s.newTimer(), next: first, windows: s.state.Windows}
+	s.snapshots.start(ctx)
 	s.workers.Go(func() { planner.run(ctx) })
-	s.workers.Go(func() { end(s.watch(ctx)) })
+	s.workers.Go(func() { end(s.newWatcher().run(ctx)) })
 
-	err := s.merge(ctx, spans, batches)
+	err := announce(ctx, batches)
+	if err == nil {
+		err = s.follow(ctx, steps, batches)
+	}
 	if errors.Is(err, errFinished) {
 		err = cmp.Or(batches.flush(ctx), err)
 	} else {
@@ -81,4 +97,43 @@ func (s *session) run(ctx context.Context, end context.CancelCauseFunc) error {
 	end(err)
 	s.workers.Wait()
 	return context.Cause(ctx)
+}
+
+// follow runs the steps until one fails.
+func (s *session) follow(ctx context.Context, steps <-chan step, batches *batcher) (err error) {
+	var heartbeat <-chan time.Time
+	if s.config.Heartbeats {
+		heartbeat = time.After(firstHeartbeat)
+	}
+	for err == nil {
+		select {
+		case next := <-steps:
+			err = next(ctx, batches)
+		case <-batches.due():
+			err = batches.flush(ctx)
+		case <-heartbeat:
+			err, heartbeat = s.beat(ctx, batches), time.After(heartbeatInterval)
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	return err
+}
+
+// complete records that every change up to `to` has been added.
+func (s *session) complete(ctx context.Context, batches *batcher, to lsn.LSN, mark checkpoint.Mark, caughtUp bool) error {
+	next := to.Next()
+	s.completed.Store(&next)
+	return batches.advance(ctx, mark, caughtUp)
+}
+
+func (s *session) beat(ctx context.Context, batches *batcher) error {
+	for _, t := range s.tables {
+		if entry := batches.entry(t); entry.Position.Finished() {
+			if err := batches.addLoose(ctx, t.encoder.Heartbeat(entry.Position.LSN, entry.Committed)); err != nil {
+				return err
+			}
+		}
+	}
+	return batches.advance(ctx, checkpoint.Mark{}, true)
 }

@@ -3,7 +3,6 @@ package capture
 import (
 	"context"
 	"database/sql/driver"
-	"math"
 	"slices"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
@@ -132,49 +131,4 @@ func (s *session) keysBefore(ctx context.Context, t *table, messages []encode.Me
 func (t *table) doubt(at lsn.LSN, why string) error {
 	return stop.Faultf("%s: the transaction at %s inserts and deletes the same key. The all-changes function does not show which came first, and %s. "+
 		"The change table has the exact order; let it be read (with read_from: auto) by running: %s", t.source.Name, at, why, t.source.ChangeTableGrant())
-}
-
-// streamLarge reads one table's part of a transaction in a single query, since
-// the function can only start at a transaction's beginning.
-func (s *session) streamLarge(ctx context.Context, t *table, at lsn.LSN, within *span, batches *batcher) error {
-	from := lsn.Before(at)
-	writer := t.encoder.NewWriter(within.timeOf)
-	release := func() error {
-		for _, message := range t.undelivered(writer.Messages) {
-			if err := batches.add(ctx, message); err != nil {
-				return err
-			}
-		}
-		writer.Messages, writer.Bytes = writer.Messages[:0], 0
-		return nil
-	}
-
-	mustSettle := t.orderInDoubt()
-	err := s.client.Read(ctx, t.source, from, at, math.MaxInt, func(row *sqlserver.Row) error {
-		if err := writer.Add(row); err != nil || writer.Bytes < spanBytes || mustSettle && writer.Bytes < maxSettleBytes {
-			return err
-		}
-		if mustSettle {
-			if inDoubt, err := s.client.InsertsBeforeDelete(ctx, t.source, at); err != nil {
-				return err
-			} else if inDoubt {
-				return t.doubt(at, "at over 32 MiB it is too large to settle")
-			}
-			mustSettle = false
-		}
-		if err := s.client.Vouch(ctx, t.source, from, at); err != nil {
-			return err
-		}
-		return release()
-	})
-	if err == nil {
-		err = writer.End()
-	}
-	if err == nil && mustSettle {
-		err = s.settle(ctx, t, writer.Messages)
-	}
-	if err != nil {
-		return err
-	}
-	return release()
 }

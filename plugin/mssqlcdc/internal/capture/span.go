@@ -8,6 +8,7 @@ import (
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
 
@@ -29,8 +30,6 @@ type span struct {
 	// end is where every table stands once the span is merged.
 	end      checkpoint.Mark
 	caughtUp bool
-	// err is set, alone, on the planner's last word.
-	err error
 }
 
 // read starts fetching the tables' changes from `from` on.
@@ -56,11 +55,11 @@ func (s *span) index(at lsn.LSN) int {
 	return i
 }
 
-func (s *span) timeOf(at lsn.LSN) time.Time {
-	if i := s.index(at); i < len(s.commits) && s.commits[i].LSN == at {
-		return s.commits[i].Time
+func (s *span) timeOf(row *sqlserver.Row) (time.Time, error) {
+	if i := s.index(row.Position.LSN); i < len(s.commits) && s.commits[i].LSN == row.Position.LSN {
+		return s.commits[i].Time, nil
 	}
-	return time.Time{}
+	return time.Time{}, nil
 }
 
 // resize sets the length of later spans from the bytes that this one gave.

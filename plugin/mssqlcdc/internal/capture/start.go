@@ -7,7 +7,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/zone"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
 
 // applyStartFrom moves the tables of a new checkpoint on from their beginnings.
@@ -15,7 +15,7 @@ func (s *session) applyStartFrom(ctx context.Context, state *checkpoint.State) (
 	var start checkpoint.Mark
 	switch from := s.config.StartFrom; {
 	case from.Latest:
-		start, err = s.latestMark(ctx)
+		start = after(s.listed)
 	case !from.LSN.IsZero():
 		start.Position = lsn.Before(from.LSN)
 		err = s.requireInside(ctx, *state, from)
@@ -30,33 +30,21 @@ func (s *session) applyStartFrom(ctx context.Context, state *checkpoint.State) (
 	return err
 }
 
-func (s *session) latestMark(ctx context.Context) (checkpoint.Mark, error) {
-	latest, err := s.pointAt(ctx, s.listedTo)
-	return checkpoint.Mark{Position: lsn.After(latest.LSN), Committed: latest.Time}, err
-}
-
 // markAt returns the place before the first commit at or after the instant.
 func (s *session) markAt(ctx context.Context, instant time.Time) (checkpoint.Mark, error) {
-	// The server compares clock readings, which can repeat. Start safely below, and compare instants here.
-	const clockChange = 3 * time.Hour
-	margin := zone.Jitter
-	if zone.Reading(instant.Add(clockChange), s.zone).Sub(zone.Reading(instant.Add(-clockChange), s.zone)) != 2*clockChange {
-		margin = clockChange
+	first, err := s.newTimer().firstFrom(ctx, instant, s.listed.LSN)
+	if first.LSN.IsZero() {
+		return after(s.listed), err
 	}
-	below, err := s.client.LastCommitBefore(ctx, zone.Reading(instant, s.zone).Add(-margin))
-	if err != nil {
-		return checkpoint.Mark{}, err
-	}
-	times := s.newTimer()
-	for commit, err := range s.commitsFrom(ctx, below) {
-		if err != nil {
-			return checkpoint.Mark{}, err
-		}
-		if point, err := times.point(ctx, commit); err != nil || !point.Time.Before(instant) {
-			return checkpoint.Mark{Position: lsn.Before(point.LSN), Committed: point.Time}, err
-		}
-	}
-	return s.latestMark(ctx)
+	return before(first), err
+}
+
+func before(commit window.Point) checkpoint.Mark {
+	return checkpoint.Mark{Position: lsn.Before(commit.LSN), Committed: commit.Time}
+}
+
+func after(commit window.Point) checkpoint.Mark {
+	return checkpoint.Mark{Position: lsn.After(commit.LSN), Committed: commit.Time}
 }
 
 // requireInside refuses a start that lies outside any table's window.
@@ -67,7 +55,8 @@ func (s *session) requireInside(ctx context.Context, state checkpoint.State, fro
 			narrowest = entry
 		}
 	}
-	low, high, err := s.windowFrom(ctx, narrowest.Position.LSN)
+	high := s.listed
+	low, err := s.newTimer().pointAt(ctx, narrowest.Position.LSN)
 	if err != nil {
 		return err
 	}

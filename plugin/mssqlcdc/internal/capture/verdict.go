@@ -8,6 +8,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
@@ -20,9 +21,11 @@ func (s *session) judge(ctx context.Context, state checkpoint.State, candidates 
 		entry := state.Tables[c.entry]
 		at := entry.Position.LSN
 		if _, known := mapped[at]; !known && !entry.Committed.IsZero() {
-			if mapped[at], err = s.client.ClockAt(ctx, at); err != nil {
+			commit, err := s.client.CommitAt(ctx, at)
+			if err != nil {
 				return err
 			}
+			mapped[at] = commit.Clock
 		}
 		c.instance = c.instanceFor(entry.Position.Needs())
 		c.facts = window.Facts{
@@ -32,14 +35,14 @@ func (s *session) judge(ctx context.Context, state checkpoint.State, candidates 
 			Committed:  entry.Committed,
 			Mapped:     mapped[at],
 			Min:        window.Point{LSN: c.instance.Start},
-			Max:        window.Point{LSN: s.listedTo},
+			Max:        s.listed,
 			ReadOnly:   s.db.ReadOnly,
 		}
 		if c.facts.Judge() == window.Intact {
 			continue
 		}
 
-		if c.facts.Min, c.facts.Max, err = s.windowFrom(ctx, c.instance.Start); err != nil {
+		if c.facts.Min, err = s.newTimer().pointAt(ctx, c.instance.Start); err != nil {
 			return err
 		}
 		switch {
@@ -48,8 +51,12 @@ func (s *session) judge(ctx context.Context, state checkpoint.State, candidates 
 		case s.config.OnGap == Fail:
 			return stop.Lossf("%s %s", c.facts.Explain(), c.facts.Remedy())
 		}
-		// Of what is left, skip as little as possible.
-		c.instance = c.instanceFor(lsn.LSN{})
+		if s.config.OnGap == Reload {
+			c.instance, c.resume = s.reloadFrom(c)
+		} else {
+			c.instance = c.instanceFor(lsn.LSN{})
+			c.resume = checkpoint.Mark{Position: lsn.Before(c.instance.Start)}
+		}
 	}
 	return nil
 }
@@ -67,16 +74,25 @@ func originOf(stored, found checkpoint.Identity) window.Origin {
 // reusesLSNs reports whether going on after the table's gap could repeat positions for other changes.
 func (c *candidate) reusesLSNs() bool {
 	verdict := c.facts.Judge()
-	return verdict == window.Rewritten || verdict != window.Intact && c.instance.Start.Less(c.facts.Checkpoint.Needs())
+	return verdict == window.Rewritten || verdict != window.Intact && c.resume.Position.Less(c.facts.Checkpoint)
 }
 
-// skipGap logs a gap and returns its notice.
-func (s *session) skipGap(c *candidate, table *encode.Table) encode.Message {
-	s.log.Warnf("%s Going on from %s, since on_gap is skip.", c.facts.Explain(), c.instance.Start)
-	from, to := c.facts.Checkpoint.Needs(), c.instance.Start.Prev()
-	if to.Less(from) {
+// reloadFrom returns where a table's stream goes on beside a new snapshot, which makes earlier changes needless.
+func (s *session) reloadFrom(c *candidate) (sqlserver.Instance, checkpoint.Mark) {
+	newest := c.instances[len(c.instances)-1]
+	mark := checkpoint.Mark{Position: lsn.Before(newest.Start)}
+	mark.Advance(after(s.listed))
+	return newest, mark
+}
+
+// passGap logs a gap and returns its notice.
+func (s *session) passGap(c *candidate, table *encode.Table) encode.Message {
+	s.log.Warnf("%s Going on from %s, since on_gap is %s.", c.facts.Explain(), c.resume.Position.LSN, s.config.OnGap)
+	s.metrics.Gap(table.Info.String())
+	from, to := c.facts.Checkpoint.Needs(), c.resume.Position.Needs().Prev()
+	if c.reusesLSNs() {
 		// Where the histories part is unknown, so all that was sent from this window is in doubt.
-		from, to = c.instance.Start, c.facts.Checkpoint.LSN
+		from, to = lsn.Min(c.instance.Start, from), lsn.Max(c.facts.Checkpoint.LSN, to)
 	}
-	return table.Gap(lsn.Before(c.instance.Start), c.facts.Judge().String(), from, to)
+	return table.Gap(lsn.Before(c.resume.Position.LSN), c.facts.Judge().String(), from, to)
 }

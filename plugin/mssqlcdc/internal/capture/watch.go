@@ -1,9 +1,12 @@
 package capture
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"time"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
@@ -11,51 +14,169 @@ import (
 const (
 	watchInterval = 2 * time.Second
 	// nagInterval spaces the repeats of a warning that still holds.
-	nagInterval = time.Minute
+	nagInterval = 5 * time.Minute
+	// defaultRetention is the server's own.
+	defaultRetention = 72 * time.Hour
 )
 
-// watch checks the windows while nothing is read: when the tables are quiet, and
-// when the output is blocked. It returns when the session must end.
-func (s *session) watch(ctx context.Context) error {
-	var nagged time.Time
-	for {
-		if time.Since(nagged) >= nagInterval {
-			nagged = time.Now()
-			for _, problem := range s.missing {
-				s.log.Warnf("%s The table waits until then.", problem)
+// watcher checks the server while nothing is read: when the tables are quiet, and when the output is blocked.
+type watcher struct {
+	*session
+	times *timer
+	// starts has the times of positions that were stored without one.
+	starts map[lsn.LSN]time.Time
+	// warned has when each warning that still holds was last logged.
+	warned map[string]time.Time
+}
+
+func (s *session) newWatcher() *watcher {
+	return &watcher{session: s, times: s.newTimer(), starts: map[lsn.LSN]time.Time{}, warned: map[string]time.Time{}}
+}
+
+// run returns when the session must end.
+func (w *watcher) run(ctx context.Context) error {
+	if w.retention == 0 {
+		retention, err := w.client.Retention(ctx)
+		if err != nil {
+			return err
+		}
+		w.retention = cmp.Or(retention, defaultRetention)
+	}
+	for first := true; ; first = false {
+		health, err := w.captureHealth(ctx, w.times)
+		if err != nil {
+			return err
+		}
+		if err := w.report(ctx, health); err != nil {
+			return err
+		}
+		if !first {
+			if err := w.checkWindows(ctx, health.Newest.LSN); err != nil {
+				return err
 			}
 		}
 		if err := sleep(ctx, watchInterval); err != nil {
 			return err
 		}
-		if err := s.checkWindows(ctx); err != nil {
-			return err
-		}
-		if len(s.missing) > 0 {
-			if _, err := s.checkInstances(ctx); err != nil {
-				return err
-			}
-		}
 	}
 }
 
-func (s *session) checkWindows(ctx context.Context) error {
-	maxLSN, err := s.client.MaxLSN(ctx)
+func (s *session) captureHealth(ctx context.Context, times *timer) (health window.Health, err error) {
+	db, err := s.client.Database(ctx)
+	if err != nil {
+		return health, err
+	}
+	if err := checkOffset(db.Now, s.zone); err != nil {
+		return health, err
+	}
+	head, _, err := s.client.Head(ctx, lsn.Last)
+	if err != nil {
+		return health, err
+	}
+	health.Now = db.Now
+	health.Newest, err = times.point(ctx, head)
+	if health.Since = health.Newest.Time; head.LSN.IsZero() {
+		health.Since = db.Now
+		for _, t := range s.tables {
+			if _, created := times.clock.Instants(t.source.Created); created.Before(health.Since) {
+				health.Since = created
+			}
+		}
+	}
+	return health, err
+}
+
+func (w *watcher) checkWindows(ctx context.Context, maxLSN lsn.LSN) error {
+	mins, err := w.survey.MinLSNs(ctx)
 	if err != nil {
 		return err
 	}
-	mins, err := s.survey.MinLSNs(ctx)
-	if err != nil {
-		return err
-	}
-	merged := *s.merged.Load()
-	for i, t := range s.tables {
+	completed := *w.completed.Load()
+	for i, t := range w.tables {
 		// An instance has no min LSN until capture reaches it.
 		if !maxLSN.Less(t.source.Start) {
-			if err := window.CheckMin(t.source.Name, lsn.Max(merged, t.start.Needs()), mins[i]); err != nil {
+			if err := window.CheckMin(t.source.Name, lsn.Max(completed, t.start.Needs()), mins[i]); err != nil {
 				return err
 			}
 		}
 	}
+	if len(w.missing) > 0 {
+		// A grant that comes back leaves no trace in the timeline.
+		return w.checkInstances(ctx)
+	}
 	return nil
+}
+
+// report keeps the metrics current, and warns of what a person should mend.
+func (w *watcher) report(ctx context.Context, health window.Health) error {
+	for _, problem := range w.missing {
+		w.warn(problem, true, func() string { return problem + " The table waits until then." })
+	}
+	w.metrics.CaptureAge(health.CaptureAge())
+	if w.warn("stall", health.Stalled(), health.ExplainStall) {
+		w.log.Infof("The capture job is running again.")
+	}
+
+	// What counts is where a restart would go on from.
+	saved := w.keeper.Saved()
+	var soonest *checkpoint.Table
+	least := w.retention
+	for _, t := range w.tables {
+		if t.entry >= len(saved.Tables) {
+			continue
+		}
+		entry := &saved.Tables[t.entry]
+		if t.older != nil && entry.Instance == t.source.Name {
+			w.sayOnce(w.log.Infof, "%s: this pipeline now reads %s and no longer needs %s. If nothing else does, drop it: %s",
+				t.encoder.Info, t.source.Name, t.older.Name, t.older.Drop())
+		}
+		committed, err := w.timeOf(ctx, entry.Mark)
+		if err != nil {
+			return err
+		}
+		if !committed.IsZero() {
+			left := health.TimeToExpiry(committed, w.retention)
+			w.metrics.TimeToExpiry(t.encoder.Info.String(), left)
+			if left < least {
+				soonest, least = entry, left
+			}
+		}
+	}
+	w.warn("expiry", window.NearsExpiry(least, w.retention), func() string {
+		when := "at its next run"
+		if least > 0 {
+			when = "in " + least.Round(time.Minute).String()
+		}
+		return fmt.Sprintf("%s: cleanup can remove undelivered changes %s. The checkpoint is at %s and the retention is %s. "+
+			"Unblock or speed up the output, or keep changes longer: EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = %d;",
+			soonest.Instance, when, window.Point{LSN: soonest.Position.LSN, Time: soonest.Committed}, w.retention, int(2*w.retention.Minutes()))
+	})
+	return nil
+}
+
+func (w *watcher) timeOf(ctx context.Context, mark checkpoint.Mark) (time.Time, error) {
+	at := mark.Position.LSN
+	if known := cmp.Or(mark.Committed, w.starts[at]); !known.IsZero() {
+		return known, nil
+	}
+	commit, err := w.client.CommitUpTo(ctx, at)
+	if err != nil {
+		return time.Time{}, err
+	}
+	point, err := w.times.point(ctx, commit)
+	w.starts[at] = point.Time
+	return point.Time, err
+}
+
+// warn logs while a condition holds, at a low rate. It reports whether the condition has just ended.
+func (w *watcher) warn(name string, holds bool, explain func() string) (ended bool) {
+	last, held := w.warned[name]
+	switch {
+	case !holds:
+		delete(w.warned, name)
+	case time.Since(last) >= nagInterval:
+		w.warned[name] = time.Now()
+		w.log.Warnf("%s", explain())
+	}
+	return held && !holds
 }

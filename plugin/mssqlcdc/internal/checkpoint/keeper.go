@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 )
 
 const (
@@ -20,14 +22,22 @@ const (
 type Keeper struct {
 	wake chan struct{}
 
-	mu      sync.Mutex
-	pending []*tracked
-	acked   *State
+	mu        sync.Mutex
+	pending   []*tracked
+	acked     *State
+	lastSaved State
+	// promises are the window bounds that acked does not know of yet.
+	promises []promise
 
 	saving  sync.Mutex
 	store   *Store
 	saved   *State
 	savedAt time.Time
+}
+
+type promise struct {
+	number int
+	bound  lsn.LSN
 }
 
 type tracked struct {
@@ -64,7 +74,7 @@ func (k *Keeper) Begin(ctx context.Context, state State) error {
 	k.saved, k.savedAt = &state, time.Now()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.acked = &state
+	k.acked, k.lastSaved = &state, state
 	return nil
 }
 
@@ -101,6 +111,24 @@ func (k *Keeper) acknowledge(batch *tracked) {
 	}
 }
 
+// Promise stores a net window's upper bound in both copies, ahead of the
+// acknowledged state. `number` is State.Promises with this bound counted.
+func (k *Keeper) Promise(ctx context.Context, number int, bound lsn.LSN) error {
+	k.mu.Lock()
+	k.promises = append(k.promises, promise{number, bound})
+	changed := *k.acked
+	k.acked = &changed
+	k.mu.Unlock()
+	return k.Flush(ctx)
+}
+
+// Saved returns the last state that was written, which a restart would go on from.
+func (k *Keeper) Saved() State {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.lastSaved
+}
+
 // Run saves in the background until ctx ends.
 func (k *Keeper) Run(ctx context.Context, failed func(error)) {
 	idle := time.NewTicker(idleSave)
@@ -129,15 +157,29 @@ func (k *Keeper) Flush(ctx context.Context) error {
 	k.saving.Lock()
 	defer k.saving.Unlock()
 	k.mu.Lock()
-	state := k.acked
-	k.mu.Unlock()
-	if state == nil || state == k.saved && time.Since(k.savedAt) < refresh {
+	acked := k.acked
+	if acked == nil || acked == k.saved && time.Since(k.savedAt) < refresh {
+		k.mu.Unlock()
 		return nil
 	}
-	if err := k.store.Save(ctx, *state); err != nil {
+	state := k.withPromises(*acked)
+	k.mu.Unlock()
+
+	if err := k.store.Save(ctx, state); err != nil {
 		k.saved = nil
 		return err
 	}
-	k.saved, k.savedAt = state, time.Now()
+	k.saved, k.savedAt = acked, time.Now()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.lastSaved = state
 	return nil
+}
+
+func (k *Keeper) withPromises(state State) State {
+	k.promises = slices.DeleteFunc(k.promises, func(p promise) bool { return p.number <= state.Promises })
+	for _, p := range k.promises {
+		state.AddWindow(p.bound)
+	}
+	return state
 }

@@ -2,17 +2,12 @@
 package checkpoint
 
 import (
-	"encoding/json"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/keyrange"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 )
-
-// version is that of the stored form. Raise it when an older program could misread a newer checkpoint.
-const version = 1
 
 // State is one checkpoint.
 type State struct {
@@ -20,6 +15,11 @@ type State struct {
 	// Epoch rises when the database's history is rewritten.
 	Epoch  uint16
 	Tables []Table
+	// Windows are the upper bounds, ascending, of net windows that may have been
+	// sent in part. No later window may reach across one.
+	Windows []lsn.LSN
+	// Promises counts the bounds ever added to Windows in this run. It is not stored.
+	Promises int
 }
 
 // Table is the entry of one source table.
@@ -28,6 +28,23 @@ type Table struct {
 	// Path is the read path, which a Position inside a transaction belongs to.
 	Path string
 	Mark
+	// Columns is the set of column ids that messages have held, as a hexadecimal bit field.
+	Columns string
+	// AheadUntil is a time on the server's clock. Up to it, consumers may hold
+	// rows that are newer than Mark, which a net window would fail to delete.
+	AheadUntil time.Time
+	// Snapshot is nil unless one is unfinished.
+	Snapshot *Snapshot
+}
+
+// Snapshot is the progress of a table's snapshot. It never changes; progress makes a new one.
+type Snapshot struct {
+	// Began is the LSN at or after which every row of this snapshot is positioned.
+	Began lsn.LSN `json:"began"`
+	Rows  int64   `json:"rows"`
+	// Key names the columns that Remaining refers to.
+	Key       []string          `json:"key,omitempty"`
+	Remaining []*keyrange.Range `json:"remaining"`
 }
 
 // Identity tells a capture instance from a later one of the same name.
@@ -53,89 +70,15 @@ func (m *Mark) Advance(to Mark) {
 	}
 }
 
-// Clone returns a State that shares nothing with s.
+// Clone returns a State that can be changed without changing s.
 func (s State) Clone() State {
-	s.Tables = slices.Clone(s.Tables)
+	s.Tables, s.Windows = slices.Clone(s.Tables), slices.Clone(s.Windows)
 	return s
 }
 
-type storedState struct {
-	Version int `json:"version"`
-	// Sequence tells the newer of the two copies.
-	Sequence uint64        `json:"sequence"`
-	Database string        `json:"database"`
-	Epoch    uint16        `json:"epoch"`
-	Tables   []storedTable `json:"tables"`
-}
-
-type storedTable struct {
-	Identity
-	Path      string    `json:"read_from"`
-	LSN       lsn.LSN   `json:"lsn"`
-	Committed time.Time `json:"commit_time,omitzero"`
-	// Delivered says how much of the transaction at LSN is done.
-	Delivered string        `json:"delivered"`
-	Last      *storedChange `json:"last_change,omitempty"`
-}
-
-const (
-	deliveredNone = "none"
-	deliveredPart = "part"
-	deliveredAll  = "all"
-)
-
-type storedChange struct {
-	Command uint32  `json:"command"`
-	Seq     lsn.LSN `json:"seqval"`
-	Step    uint8   `json:"step"`
-}
-
-func (s State) marshal(sequence uint64) ([]byte, error) {
-	stored := storedState{Version: version, Sequence: sequence, Database: s.Database, Epoch: s.Epoch, Tables: make([]storedTable, len(s.Tables))}
-	for i, table := range s.Tables {
-		at := table.Position
-		entry := storedTable{Identity: table.Identity, Path: table.Path, LSN: at.LSN, Committed: table.Committed, Delivered: deliveredNone}
-		switch {
-		case at.Finished():
-			entry.Delivered = deliveredAll
-		case at.Inside():
-			entry.Delivered, entry.Last = deliveredPart, &storedChange{at.Command, at.Seq, at.Step}
-		}
-		stored.Tables[i] = entry
+// AddWindow adds a bound to Windows, without changing the list that copies of s share.
+func (s *State) AddWindow(bound lsn.LSN) {
+	if i, known := slices.BinarySearchFunc(s.Windows, bound, lsn.LSN.Compare); !known {
+		s.Windows = slices.Insert(slices.Clone(s.Windows), i, bound)
 	}
-	return json.Marshal(stored)
-}
-
-var errNewer = errors.New("written by a newer release")
-
-func unmarshal(raw []byte) (state State, sequence uint64, err error) {
-	var stored storedState
-	// A newer form may not fit this one, so the version counts even if the rest fails.
-	err = json.Unmarshal(raw, &stored)
-	switch {
-	case stored.Version > version:
-		return state, 0, fmt.Errorf("%w, in format %d", errNewer, stored.Version)
-	case err != nil:
-		return state, 0, err
-	case stored.Version < 1 || stored.Database == "" || len(stored.Tables) == 0:
-		return state, 0, errors.New("it lacks its version, database or tables")
-	}
-
-	state = State{Database: stored.Database, Epoch: stored.Epoch}
-	for _, entry := range stored.Tables {
-		table := Table{Identity: entry.Identity, Path: entry.Path, Mark: Mark{Committed: entry.Committed}}
-		switch {
-		case entry.Delivered == deliveredNone:
-			table.Position = lsn.Before(entry.LSN)
-		case entry.Delivered == deliveredAll:
-			table.Position = lsn.After(entry.LSN)
-		case entry.Delivered == deliveredPart && entry.Last != nil:
-			table.Position = lsn.Position{LSN: entry.LSN, Command: entry.Last.Command, Seq: entry.Last.Seq, Step: entry.Last.Step}
-		}
-		if table.Position.LSN.IsZero() || entry.Name == "" || entry.Instance == "" {
-			return State{}, 0, errors.New("a table lacks its name, instance or position")
-		}
-		state.Tables = append(state.Tables, table)
-	}
-	return state, stored.Sequence, nil
 }

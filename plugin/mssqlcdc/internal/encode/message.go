@@ -11,7 +11,7 @@ import (
 // Message is one encoded change or notice.
 type Message struct {
 	Table *Table
-	// Commit is nil on a notice.
+	// Commit is nil on a notice other than a heartbeat.
 	Commit *Commit
 	Op     change.Op
 	Body   []byte
@@ -60,12 +60,4 @@ func (t *Table) appendHead(dst []byte, op change.Op, commit *Commit, position ls
 		dst = append(append(append(dst, `,"commit_time":"`...), commit.TimeText...), '"')
 	}
 	return dst
-}
-
-// Gap returns the notice that the changes from `from` to `to` were skipped, and that reading goes on at position.
-func (t *Table) Gap(position lsn.Position, reason string, from, to lsn.LSN) Message {
-	body := appendString(append(t.appendHead(nil, change.Gap, nil, position), `,"reason":`...), reason)
-	body = from.Append(append(body, `,"lost":{"from":"`...))
-	body = to.Append(append(body, `","to":"`...))
-	return Message{Table: t, Op: change.Gap, Body: append(body, `"}}`...), Position: position}
 }

@@ -24,7 +24,7 @@ type Writer struct {
 	Bytes    int
 
 	table    *Table
-	timeOf   func(lsn.LSN) time.Time
+	timeOf   TimeOf
 	commit   *Commit
 	commitAt lsn.LSN
 
@@ -37,16 +37,18 @@ type Writer struct {
 	recent int // the last body's size
 }
 
-// NewWriter returns a Writer that asks timeOf once for each transaction.
-func (t *Table) NewWriter(timeOf func(lsn.LSN) time.Time) *Writer {
+// TimeOf gives the commit time of a row's transaction.
+type TimeOf func(*sqlserver.Row) (time.Time, error)
+
+// NewWriter returns a Writer that asks timeOf once for each transaction. A snapshot needs none.
+func (t *Table) NewWriter(timeOf TimeOf) *Writer {
 	return &Writer{table: t, timeOf: timeOf, chunk: firstChunk}
 }
 
 // Add encodes one row. An update comes out with its second row.
 func (w *Writer) Add(row *sqlserver.Row) error {
-	if row.Position.LSN != w.commitAt {
-		w.commitAt = row.Position.LSN
-		w.commit = newCommit(w.commitAt, w.timeOf(w.commitAt))
+	if err := w.enter(row); err != nil {
+		return err
 	}
 	pairAt := row.Position
 	pairAt.Step = sqlserver.OpBeforeUpdate
@@ -60,13 +62,60 @@ func (w *Writer) Add(row *sqlserver.Row) error {
 
 	switch row.Position.Step {
 	case sqlserver.OpDelete:
-		return w.write(change.Delete, row.Position, row.Values, nil, nil)
+		return w.write(change.Delete, row.Position, image{row.Values, w.table.columns}, nil, nil)
 	case sqlserver.OpInsert:
-		return w.write(change.Insert, row.Position, nil, row.Values, nil)
+		return w.write(change.Insert, row.Position, image{}, row.Values, nil)
 	case sqlserver.OpBeforeUpdate:
 		w.old, w.oldAt = append(w.old[:0], row.Values...), row.Position
 		return nil
 	}
+	return w.unknownOperation(row)
+}
+
+// AddNet encodes one row of sqlserver.Client.ReadNet.
+func (w *Writer) AddNet(row *sqlserver.Row) error {
+	if err := w.enter(row); err != nil {
+		return err
+	}
+	// A row that has a seqval is an extra delete. It keeps its own place, ahead of the net changes.
+	position := row.Position
+	if position.Seq.IsZero() {
+		position = lsn.Net(position.LSN, position.Step)
+	}
+	switch position.Step {
+	case sqlserver.OpDelete:
+		return w.write(change.Delete, position, image{row.Values, w.table.columns}, nil, nil)
+	case sqlserver.OpBeforeUpdate:
+		// This old row lacks its unchanged (max) values, with no new row to fill them from.
+		return w.write(change.Delete, position, image{row.Values, w.table.key}, nil, nil)
+	case sqlserver.OpInsert:
+		return w.write(change.Insert, position, image{}, row.Values, nil)
+	case sqlserver.OpAfterUpdate:
+		return w.write(change.Update, position, image{}, row.Values, row.Mask)
+	case sqlserver.OpMerge:
+		return w.write(change.Upsert, position, image{}, row.Values, nil)
+	}
+	return w.unknownOperation(row)
+}
+
+// AddRead encodes one row of a snapshot.
+func (w *Writer) AddRead(values []driver.Value, position lsn.Position) error {
+	if w.commit == nil || position.LSN != w.commitAt {
+		w.commit, w.commitAt = newCommit(position.LSN, time.Time{}), position.LSN
+	}
+	return w.write(change.Read, position, image{}, values, nil)
+}
+
+func (w *Writer) enter(row *sqlserver.Row) error {
+	if row.Position.LSN == w.commitAt {
+		return nil
+	}
+	committed, err := w.timeOf(row)
+	w.commit, w.commitAt = newCommit(row.Position.LSN, committed), row.Position.LSN
+	return err
+}
+
+func (w *Writer) unknownOperation(row *sqlserver.Row) error {
 	return fmt.Errorf("%s: unknown operation %d at LSN %s", w.table.Instance, row.Position.Step, row.Position.LSN)
 }
 
@@ -97,14 +146,14 @@ func (w *Writer) addUpdate(row *sqlserver.Row) error {
 	case moved:
 		first := row.Position
 		first.Step = sqlserver.OpBeforeUpdate
-		if err := w.write(change.Delete, first, w.old, nil, nil); err != nil {
+		if err := w.write(change.Delete, first, image{w.old, w.table.columns}, nil, nil); err != nil {
 			return err
 		}
-		return w.write(change.Insert, row.Position, nil, row.Values, nil)
+		return w.write(change.Insert, row.Position, image{}, row.Values, nil)
 	case w.table.options.OldRows:
-		return w.write(change.Update, row.Position, w.old, row.Values, row.Mask)
+		return w.write(change.Update, row.Position, image{w.old, w.table.columns}, row.Values, row.Mask)
 	}
-	return w.write(change.Update, row.Position, nil, row.Values, row.Mask)
+	return w.write(change.Update, row.Position, image{}, row.Values, row.Mask)
 }
 
 // keyMoved compares bytes, as consumers do. To the server, 'a' and 'A' may be one key.
@@ -117,7 +166,13 @@ func (w *Writer) keyMoved(row *sqlserver.Row) (moved bool, err error) {
 	return !bytes.Equal(w.keys[:split], w.keys[split:]), err
 }
 
-func (w *Writer) write(op change.Op, position lsn.Position, before, after []driver.Value, mask []byte) (err error) {
+// image is an old row, and the columns of it to write.
+type image struct {
+	values  []driver.Value
+	columns []column
+}
+
+func (w *Writer) write(op change.Op, position lsn.Position, before image, after []driver.Value, mask []byte) (err error) {
 	if cap(w.free) <= min(2*w.recent, lastChunk/2) {
 		w.free = make([]byte, 0, w.chunk)
 		w.chunk = min(4*w.chunk, lastChunk)
@@ -129,7 +184,7 @@ func (w *Writer) write(op change.Op, position lsn.Position, before, after []driv
 	if len(t.key) > 0 {
 		row := after
 		if row == nil {
-			row = before
+			row = before.values
 		}
 		body = append(body, `,"key":`...)
 		keyStart = len(body)
@@ -138,8 +193,8 @@ func (w *Writer) write(op change.Op, position lsn.Position, before, after []driv
 		}
 		keyEnd = len(body)
 	}
-	if before != nil {
-		if body, err = t.appendObject(append(body, `,"before":`...), t.columns, before, true, position.LSN); err != nil {
+	if before.values != nil {
+		if body, err = t.appendObject(append(body, `,"before":`...), before.columns, before.values, true, position.LSN); err != nil {
 			return err
 		}
 	}

@@ -27,7 +27,7 @@ func sourceOf(types ...string) *sqlserver.Source {
 func writerOf(t *testing.T, types ...string) *Writer {
 	table, err := NewTable(sourceOf(types...), 0, Options{MaxValueBytes: 100})
 	require.NoError(t, err)
-	return table.NewWriter(func(lsn.LSN) time.Time { return time.Time{} })
+	return table.NewWriter(func(*sqlserver.Row) (time.Time, error) { return time.Time{}, nil })
 }
 
 func rowOf(operation uint8, values ...driver.Value) *sqlserver.Row {

@@ -27,6 +27,22 @@ func After(l LSN) Position {
 	return Position{LSN: l, Command: math.MaxUint32, Seq: Last, Step: math.MaxUint8}
 }
 
+// Between a transaction's changes and After lie, in this order, the places of
+// what sums up the history so far.
+
+// Net returns the place of a net change whose key last changed at l.
+func Net(l LSN, step uint8) Position {
+	return Position{LSN: l, Command: math.MaxUint32 - 1, Step: step}
+}
+
+// Snapshot returns the place of a row that was read once all changes up to l
+// were committed. The number tells apart rows that have no key.
+func Snapshot(l LSN, number uint64) Position {
+	p := Position{LSN: l, Command: math.MaxUint32, Step: 1}
+	binary.BigEndian.PutUint64(p.Seq[2:], number)
+	return p
+}
+
 // Finished reports whether p lies behind its whole transaction.
 func (p Position) Finished() bool { return p.Step == math.MaxUint8 }
 

@@ -17,8 +17,9 @@ import (
 	"github.com/microsoft/go-mssqldb/msdsn"
 )
 
-// controlConnections serve polling and checks, which must not queue behind reads.
-const controlConnections = 2
+// Polling and checks must not queue behind reads, nor either behind what a
+// snapshot may wait on for long: finding a chunk's end, and a keyless table's one pass.
+const controlConnections, sideConnections = 2, 2
 
 // Server is where to connect to. It outlives its clients.
 type Server struct {
@@ -44,8 +45,8 @@ func (s *Server) Recovered() { s.patience.grown.Store(0) }
 
 // Client is a set of connections that are opened on demand.
 type Client struct {
-	server           *Server
-	control, readers *sql.DB
+	server                 *Server
+	control, side, readers *sql.DB
 }
 
 // Client returns a client that reads changes on up to `readers` connections.
@@ -57,13 +58,13 @@ func (s *Server) Client(ctx context.Context, readers int) *Client {
 		db.SetMaxIdleConns(size)
 		return db
 	}
-	return &Client{server: s, control: pool(controlConnections), readers: pool(readers)}
+	return &Client{server: s, control: pool(controlConnections), side: pool(sideConnections), readers: pool(readers)}
 }
 
 // Close releases the connections.
 func (c *Client) Close() {
 	// Closing fails only on sockets that are cut already.
-	_, _ = c.control.Close(), c.readers.Close()
+	_, _, _ = c.control.Close(), c.side.Close(), c.readers.Close()
 }
 
 type connector struct {
@@ -97,7 +98,7 @@ func withConn(ctx context.Context, pool *sql.DB, use func(*mssql.Conn) error) er
 	var used error
 	err = conn.Raw(func(raw any) error {
 		used = use(raw.(*mssql.Conn))
-		if _, broken := errors.AsType[*Unavailable](used); broken {
+		if _, broken := errors.AsType[*Unavailable](used); broken && !Blocked(used) {
 			return driver.ErrBadConn // takes it out of the pool
 		}
 		return nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -54,6 +55,24 @@ func (c *Client) ZoneName(ctx context.Context) (name string, err error) {
 	return name, err
 }
 
+// Retention returns how long cleanup keeps changes, or 0 if the server does not tell this login.
+func (c *Client) Retention(ctx context.Context) (retention time.Duration, err error) {
+	err = ask(ctx, c.control, `EXEC sys.sp_cdc_help_jobs;`, nil, func(r *reply) error {
+		// The documented and the observed columns differ, so these are found by name.
+		kind, minutes := slices.Index(r.rows.Columns(), "job_type"), slices.Index(r.rows.Columns(), "retention")
+		for kind >= 0 && minutes >= 0 && r.next() {
+			if field[string](r, kind) == "cleanup" {
+				retention = time.Duration(field[int64](r, minutes)) * time.Minute
+			}
+		}
+		return nil
+	})
+	if _, refused := errors.AsType[statementError](err); refused {
+		return 0, nil
+	}
+	return retention, err
+}
+
 // Instance is a capture instance.
 type Instance struct {
 	Name          string
@@ -76,7 +95,7 @@ func (i Instance) QuotedTable() string { return QuoteName(i.Schema) + "." + Quot
 // Instances lists the capture instances that the login may read, and then-current max LSN.
 // Every instance that starts at or below that LSN is in the list.
 func (c *Client) Instances(ctx context.Context, db Database) (instances []Instance, maxLSN lsn.LSN, err error) {
-	if maxLSN, err = c.MaxLSN(ctx); err == nil {
+	if maxLSN, err = c.maxLSN(ctx); err == nil {
 		instances, err = c.listInstances(ctx)
 	}
 	if raised(err, errCDCNotEnabled, errInvalidObject) {
@@ -121,12 +140,18 @@ func splitColumnList(list string) (names []string) {
 	return names
 }
 
-// SecondInstance returns the statement that creates an instance with the table's current columns.
-func (i Instance) SecondInstance() string {
+// SecondInstance returns the statement that creates another instance, with the table's current columns.
+func (i Instance) SecondInstance(moreArguments string) string {
 	role := "NULL"
 	if i.Role != "" {
 		role = QuoteText(i.Role)
 	}
-	return fmt.Sprintf("EXEC sys.sp_cdc_enable_table @source_schema = %s, @source_name = %s, @capture_instance = %s, @role_name = %s;",
-		QuoteText(i.Schema), QuoteText(i.Table), QuoteText(i.Name+"_2"), role)
+	return fmt.Sprintf("EXEC sys.sp_cdc_enable_table @source_schema = %s, @source_name = %s, @capture_instance = %s, @role_name = %s%s;",
+		QuoteText(i.Schema), QuoteText(i.Table), QuoteText(i.Name+"_2"), role, moreArguments)
+}
+
+// Drop returns the statement that removes the instance.
+func (i Instance) Drop() string {
+	return fmt.Sprintf("EXEC sys.sp_cdc_disable_table @source_schema = %s, @source_name = %s, @capture_instance = %s;",
+		QuoteText(i.Schema), QuoteText(i.Table), QuoteText(i.Name))
 }

@@ -37,10 +37,9 @@ func (c *Client) SurvivingKeys(ctx context.Context, s *Source, at lsn.LSN, visit
 	for _, column := range s.KeyColumns {
 		key = append(key, column.expressions()...)
 	}
-	text := selectMaxLSN + fmt.Sprintf("SELECT %s FROM cdc.%s(@from, @to, N'all') AS c WHERE c.[__$operation] <> 1;\n",
-		strings.Join(key, ", "), QuoteName("fn_cdc_get_net_changes_"+s.Name))
-	last := s.Columns[len(s.Columns)-1]
-	values := make([]driver.Value, last.Index+len(last.expressions()))
+	text := selectMaxLSN + fmt.Sprintf("SELECT %s FROM %s(@from, @to, N'all') AS c WHERE c.[__$operation] <> 1;\n",
+		strings.Join(key, ", "), s.netFunction())
+	values := make([]driver.Value, s.width())
 	return ask(ctx, c.readers, text+s.statements.after, s.args(lsn.Before(at), at), func(r *reply) error {
 		if err := r.reaches(at); err != nil {
 			return err

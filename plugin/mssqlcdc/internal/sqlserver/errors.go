@@ -19,6 +19,8 @@ const (
 	errDenied           = 229
 	errColumnDenied     = 230
 	errOutsideWindow    = 313
+	errDeadlock         = 1205
+	errLockTimeout      = 1222
 	errCannotOpenDB     = 4060
 	errCDCNotEnabled    = 22901
 	firstResourceErrors = 17 // severity
@@ -28,15 +30,24 @@ const (
 var passingErrors = []int32{
 	615, 926, errCannotOpenDB, 4221, 40197, 40501, 40613, 49918, 49919, 49920, // Azure reconfiguration and throttling
 	10928, 10929, 1204, 8645, 8651, // resource limits
-	1205, 1222, 601, // deadlock, lock timeout, rows moving under a scan
+	errDeadlock, errLockTimeout, 601, // 601: rows moved under a scan
 	3947, 3948, 3950, 3953, 3957, 3966, 982, 988, // row versions and replica state
 	921, 922, 927, 941, 952, 976, 978, 983, 6005, 18401, // start-up, restore and failover
 }
 
 // Unavailable is a failure of the network or the server that waiting can mend.
-type Unavailable struct{ cause string }
+type Unavailable struct {
+	cause   string
+	blocked bool
+}
 
 func (e *Unavailable) Error() string { return e.cause }
+
+// Blocked reports whether a statement gave way to a writer's lock.
+func Blocked(err error) bool {
+	unavailable, ok := errors.AsType[*Unavailable](err)
+	return ok && unavailable.blocked
+}
 
 // refusal is an error that the server raised for a statement.
 type refusal struct{ mssql.Error }
@@ -75,12 +86,12 @@ func classify(err error) error {
 	refused := refusal{raw}
 	switch {
 	case !fromServer:
-		return &Unavailable{"the connection to the server failed: " + err.Error()}
+		return &Unavailable{cause: "the connection to the server failed: " + err.Error()}
 	case refused.has(errOutsideWindow):
 		// Its own text, about a number of arguments, only misleads.
 		return window.ErrMoved
 	case refused.has(passingErrors...), raw.Class >= firstResourceErrors:
-		return &Unavailable{"the server is busy or restarting: " + refused.String()}
+		return &Unavailable{cause: "the server is busy or restarting: " + refused.String(), blocked: refused.has(errDeadlock, errLockTimeout)}
 	}
 	return statementError{refused}
 }
@@ -110,5 +121,5 @@ func (s *Server) explainLogin(err error) error {
 		return stop.Faultf("cannot encrypt the connection to %s: %s. Set up TLS 1.2 or later on the server, "+
 			"or add encrypt=disable to connection_string to send the password and the rows in clear text.", host, cause)
 	}
-	return &Unavailable{fmt.Sprintf("cannot connect to %s: %s", s.config.Host, cause)}
+	return &Unavailable{cause: fmt.Sprintf("cannot connect to %s: %s", s.config.Host, cause)}
 }

@@ -5,8 +5,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"math"
-	"strings"
+	"time"
 
 	mssql "github.com/microsoft/go-mssqldb"
 
@@ -20,89 +19,18 @@ const (
 	OpInsert       = 2
 	OpBeforeUpdate = 3
 	OpAfterUpdate  = 4
+	OpMerge        = 5
 )
 
-// Row is one row of a change table. It is valid until the visitor returns.
+// Row is one change row. It is valid until the visitor returns.
 type Row struct {
 	// Position has __$operation as its Step.
 	Position lsn.Position
 	Mask     []byte
+	// Clock is the transaction's Commit.Clock. Only ReadNet sets it.
+	Clock time.Time
 	// Values is indexed by Column.Index.
 	Values []driver.Value
-}
-
-// headColumns counts the columns that come before the table's own.
-const headColumns = 5
-
-func (s *Source) headColumns() string {
-	const shared = "c.[__$start_lsn], c.[__$seqval], c.[__$operation], c.[__$update_mask], "
-	if s.Path == ChangeTable {
-		return shared + "c.[__$command_id]"
-	}
-	return shared + "CAST(NULL AS int)"
-}
-
-// rangeRows returns a FROM clause for the rows from @from to @to.
-func (s *Source) rangeRows() string {
-	if s.Path == ChangeTable {
-		return s.object() + " AS c WHERE c.[__$start_lsn] >= @from AND c.[__$start_lsn] <= @to"
-	}
-	// Old rows are read in every mode: only they show that an update changed the key.
-	return s.object() + "(@from, @to, N'all update old') AS c"
-}
-
-func (s *Source) args(from lsn.Position, to lsn.LSN) []driver.NamedValue {
-	return args(lsnArg("from", from.Needs()), lsnArg("to", to), arg("table", s.TableID))
-}
-
-// readStatements are the requests for one source. Each goes: window, rows, shape, window.
-type readStatements struct {
-	whole read
-	// inside and insideUnnumbered start within a transaction, at a row with and without a command id.
-	inside, insideUnnumbered read
-	// after is the part that follows the rows.
-	after string
-}
-
-type read struct {
-	text    string
-	rowSets int
-}
-
-func (s *Source) buildStatements() readStatements {
-	selectMin := "SELECT sys.fn_cdc_get_min_lsn(" + QuoteText(s.Name) + ");\n"
-	after := s.selectShape() + selectMin
-	list := s.headColumns()
-	for _, column := range s.Columns {
-		list += ", " + strings.Join(column.expressions(), ", ")
-	}
-	order := "c.[__$start_lsn], c.[__$command_id], c.[__$seqval], c.[__$operation]"
-	if s.Path == Function {
-		order = "c.[__$start_lsn], c.[__$seqval], c.[__$operation]"
-	}
-	build := func(ranges ...string) read {
-		for i, rows := range ranges {
-			ranges[i] = fmt.Sprintf("SELECT TOP (@rows) %s FROM %s ORDER BY %s;\n", list, rows, order)
-		}
-		return read{rowSets: len(ranges), text: s.settings() + selectMaxLSN + selectMin +
-			strings.Join(ranges, "SET @rows = @rows - @@ROWCOUNT;\n") + after}
-	}
-	// T-SQL cannot compare tuples, and an OR may scan. Three statements are three index seeks.
-	inside := func(sameCommand string) read {
-		table := s.changeTable() + " AS c WHERE c.[__$start_lsn] "
-		return build(
-			table+"= @from AND c.[__$command_id] "+sameCommand+" AND c.[__$seqval] >= @seq",
-			table+"= @from AND c.[__$command_id] > @command",
-			table+"> @from AND c.[__$start_lsn] <= @to")
-	}
-	return readStatements{whole: build(s.rangeRows()), inside: inside("= @command"), insideUnnumbered: inside("IS NULL"), after: after}
-}
-
-// settings makes an error end the request, so that no later statement's rows
-// follow a broken result. It also cuts values off just above the limit, at two
-// bytes a character, so that refusing one does not take reading all of it.
-func (s *Source) settings() string {
-	return fmt.Sprintf("SET XACT_ABORT ON; SET TEXTSIZE %d;\n", min(2*int64(s.maxValueBytes)+4, math.MaxInt32))
 }
 
 // ErrEnough is for a visitor to end a read early, without failing it.
@@ -115,15 +43,19 @@ var ErrEnough = errors.New("enough rows")
 // The rows count only if Read returns nil: that proves that the window covered
 // the range before and after them, and that the columns are as described.
 func (c *Client) Read(ctx context.Context, s *Source, from lsn.Position, to lsn.LSN, limit int, visit func(*Row) error) error {
-	request, values := s.statements.whole, append(s.args(from, to), arg("rows", int64(limit)))
+	request, more := s.statements.whole, args(arg("rows", int64(limit)))
 	if s.Path == ChangeTable && from.Inside() {
 		if request = s.statements.inside; from.Command == 0 {
 			request = s.statements.insideUnnumbered
 		}
-		values = append(values, lsnArg("seq", from.Seq), arg("command", int64(from.Command)-1))
+		more = append(more, lsnArg("seq", from.Seq), arg("command", int64(from.Command)-1))
 	}
+	return c.read(ctx, s, request, from, to, more, visit)
+}
+
+func (c *Client) read(ctx context.Context, s *Source, request read, from lsn.Position, to lsn.LSN, more []driver.NamedValue, visit func(*Row) error) error {
 	return withConn(ctx, c.readers, func(conn *mssql.Conn) error {
-		err := query(ctx, conn, request.text, values, func(r *reply) error {
+		err := query(ctx, conn, request.text, append(s.args(from, to), more...), func(r *reply) error {
 			if err := r.reaches(to); err != nil {
 				return err
 			}
@@ -146,13 +78,26 @@ func (c *Client) Read(ctx context.Context, s *Source, from lsn.Position, to lsn.
 	})
 }
 
+// Vouch does for the rows visited so far what Read does at its end, for a read that is still going on.
+func (c *Client) Vouch(ctx context.Context, s *Source, from lsn.Position, to lsn.LSN) error {
+	return ask(ctx, c.control, s.statements.after, s.args(from, to), func(r *reply) error { return s.readAfter(r, from) })
+}
+
 // readAfter checks the reply to readStatements.after.
 func (s *Source) readAfter(r *reply, from lsn.Position) error {
-	if found := s.readShape(r); r.ok() && !found.equal(s.shape) {
-		return fmt.Errorf("%s: %w", s.Name, ErrSchemaChanged)
+	if err := s.keptShape(r); err != nil {
+		return err
 	}
 	r.needSet()
 	return s.holds(r, from)
+}
+
+// keptShape checks the reply to selectShape.
+func (s *Source) keptShape(r *reply) error {
+	if found := s.readShape(r); r.ok() && !found.equal(s.shape) {
+		return fmt.Errorf("%s: %w", s.Name, ErrSchemaChanged)
+	}
+	return nil
 }
 
 // holds checks the reply to a min LSN query.
@@ -165,18 +110,22 @@ func (s *Source) holds(r *reply, from lsn.Position) error {
 
 func (s *Source) visitRows(r *reply, visit func(*Row) error) error {
 	r.needSet()
+	r.need(len(r.values) == s.width())
 	row := Row{Values: r.values}
 	for r.next() {
 		row.Position = lsn.Position{LSN: r.lsn(0), Seq: r.lsn(1), Step: uint8(field[int64](r, 2))}
 		row.Mask = field[[]byte](r, 3)
-		if command := field[int64](r, 4); r.ok() && r.values[4] != nil {
-			row.Position.Command = uint32(command + 1)
+		if s.Path == Net {
+			row.Clock = field[time.Time](r, 4)
+		} else if r.values[4] != nil {
+			row.Position.Command = uint32(field[int64](r, 4) + 1)
 		}
-		if row.Position.LSN.IsZero() {
+		switch {
+		case !r.ok():
+		case row.Position.LSN.IsZero():
 			// The function's answer to a range that failed its check without raising an error.
 			return fmt.Errorf("%s: %w", s.Name, window.ErrMoved)
-		}
-		if r.ok() {
+		default:
 			if err := visit(&row); err != nil {
 				return err
 			}
@@ -185,7 +134,8 @@ func (s *Source) visitRows(r *reply, visit func(*Row) error) error {
 	return nil
 }
 
-// Vouch does for the rows visited so far what Read does at its end, for a read that is still going on.
-func (c *Client) Vouch(ctx context.Context, s *Source, from lsn.Position, to lsn.LSN) error {
-	return ask(ctx, c.control, s.statements.after, s.args(from, to), func(r *reply) error { return s.readAfter(r, from) })
+// width is the length of Row.Values.
+func (s *Source) width() int {
+	last := s.Columns[len(s.Columns)-1]
+	return last.Index + len(last.expressions())
 }

@@ -20,17 +20,25 @@ const (
 	Auto        Path = "auto"
 	ChangeTable Path = "change_table"
 	Function    Path = "function"
+	// Net is the net-changes function.
+	Net Path = "net_function"
+	// SourceTable is the table itself, for snapshots.
+	SourceTable Path = "table"
 )
 
 // Column is a captured column that can be read.
 type Column struct {
 	change.Column
+	// ID is its column_id in the source table.
+	ID int64
 	// Ordinal is its bit in the update mask, from 1.
 	Ordinal int
 	// Index is its place in Row.Values. A sql_variant is followed by its base type's name and scale.
 	Index int
 	// Dropped tells that the source table no longer has it, so that new changes hold NULL.
 	Dropped bool
+
+	collation string
 }
 
 // Source is a capture instance with all that it takes to read it.
@@ -43,16 +51,19 @@ type Source struct {
 	KeyColumns []Column
 	// Computed names the captured columns that CDC never fills, and Uncaptured those that the instance lacks.
 	Computed, Uncaptured []string
+	// Excluded names the columns, captured or not, that are never selected.
+	Excluded []string
 
-	captured      []capturedColumn
-	shape         shape
-	maxValueBytes int
-	statements    readStatements
+	captured   []capturedColumn
+	shape      shape
+	options    ReadOptions
+	statements readStatements
 }
 
 type capturedColumn struct {
-	name string
-	id   int64
+	name    string
+	id      int64
+	ordinal int
 }
 
 // shape is what a schema change alters. Each read fetches it again, behind the rows.
@@ -65,7 +76,7 @@ type shape struct {
 
 type liveColumn struct {
 	id                 int64
-	name               string
+	name, collation    string
 	nullable, computed bool
 }
 
@@ -74,40 +85,84 @@ var ErrSchemaChanged = errors.New("the table's columns have changed")
 
 // ReadOptions say how the config wants instances to be read.
 type ReadOptions struct {
-	Path          Path
+	Path Path
+	// NetFilter is the net function's row filter option, if Path is Net.
+	NetFilter     string
 	MaxValueBytes int
+	// Excludes reports whether a column must not be selected.
+	Excludes func(schema, table, column string) bool
 }
 
 // Describe finds out how to read an instance, and so proves that the login may.
 func (c *Client) Describe(ctx context.Context, db Database, instance Instance, options ReadOptions) (*Source, error) {
-	s := &Source{Instance: instance, Database: db, Path: ChangeTable, maxValueBytes: options.MaxValueBytes}
+	if options.Path == Net && !instance.NetChanges {
+		return nil, stop.Faultf("%s does not support net changes, and that cannot be switched on later. Use mode: all, or name the table in capture_instances, "+
+			"exclude this instance, and create another (a table without a primary key also needs @index_name): %s",
+			instance.Name, instance.SecondInstance(", @supports_net_changes = 1"))
+	}
+	s := &Source{Instance: instance, Database: db, options: options}
 	err := ask(ctx, c.readers, `EXEC sys.sp_cdc_get_captured_columns @capture_instance = @instance;`, args(arg("instance", s.Name)), s.readCaptured)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.Name, err)
 	}
 
-	tryPath := func(path Path) error {
-		s.Path = path
-		return ask(ctx, c.readers, s.selectShape(), s.args(lsn.Before(s.Start), s.Start), func(r *reply) error {
-			s.shape = s.readShape(r)
-			return nil
-		})
+	if options.Path == Auto {
+		// Builds from before 2017 may lack __$command_id, without which the table has no advantage.
+		if err = c.fetchShape(ctx, s, ChangeTable); raised(err, errDenied, errColumnDenied, errInvalidColumn) {
+			err = c.fetchShape(ctx, s, Function)
+		}
+	} else {
+		err = c.fetchShape(ctx, s, options.Path)
 	}
-	if options.Path != Function {
-		err = tryPath(ChangeTable)
+	return s, s.finish(err)
+}
+
+// DescribeTable returns the Source that reads the same columns from the source table.
+func (c *Client) DescribeTable(ctx context.Context, changes *Source) (*Source, error) {
+	s := &Source{Instance: changes.Instance, Database: changes.Database, options: changes.options}
+	for _, column := range changes.Columns {
+		if !column.Dropped {
+			s.captured = append(s.captured, capturedColumn{column.Name, column.ID, column.Ordinal})
+		}
 	}
-	// Builds from before 2017 may lack __$command_id, without which the table has no advantage.
-	if options.Path == Function || options.Path == Auto && raised(err, errDenied, errColumnDenied, errInvalidColumn) {
-		err = tryPath(Function)
-	}
+	return s, s.finish(c.fetchShape(ctx, s, SourceTable))
+}
+
+func (c *Client) fetchShape(ctx context.Context, s *Source, path Path) error {
+	s.Path = path
+	return ask(ctx, c.readers, s.selectShape(), s.args(lsn.Before(s.Start), s.Start), func(r *reply) error {
+		s.shape = s.readShape(r)
+		return nil
+	})
+}
+
+// finish completes a Source, given the outcome of fetchShape.
+func (s *Source) finish(err error) error {
 	switch {
 	case raised(err, errDenied, errColumnDenied):
-		return nil, stop.Faultf("%s: the login may not read %s. Run: %s", s.Name, s.object(), db.Grant(s.object()))
+		return stop.Faultf("%s: the login may not read %s. Run: %s", s.Name, s.object(), s.Database.Grant(s.object()))
 	case err != nil:
-		return nil, fmt.Errorf("%s: %w", s.Name, err)
+		return fmt.Errorf("%s: %w", s.Name, err)
 	}
 	s.planColumns()
-	return s, nil
+	for _, name := range s.Key {
+		if slices.Contains(s.Excluded, name) {
+			return stop.Faultf("exclude_columns: %s is part of the key of %s.%s, which every message needs. Take it out of exclude_columns.", name, s.Schema, s.Table)
+		}
+	}
+	if len(s.Columns) == 0 {
+		return stop.Faultf("%s.%s has no column left to read. Add the table to exclude, or take a column out of exclude_columns.", s.Schema, s.Table)
+	}
+	s.statements = s.buildStatements()
+	return nil
+}
+
+func (s *Source) excludes(column string) bool {
+	excluded := s.options.Excludes(s.Schema, s.Table, column)
+	if excluded {
+		s.Excluded = append(s.Excluded, column)
+	}
+	return excluded
 }
 
 func (s *Source) readCaptured(r *reply) error {
@@ -118,30 +173,32 @@ func (s *Source) readCaptured(r *reply) error {
 	for ordinal := range int64(len(byOrdinal)) {
 		column, listed := byOrdinal[ordinal+1]
 		r.need(listed)
-		s.captured = append(s.captured, column)
+		if column.ordinal = int(ordinal + 1); !s.excludes(column.name) {
+			s.captured = append(s.captured, column)
+		}
 	}
-	r.need(len(s.captured) > 0)
+	r.need(len(byOrdinal) > 0)
 	return nil
 }
 
 // selectShape takes the types from an empty result, where alias types are
 // resolved and a type change shows exactly when it reaches the change table.
 func (s *Source) selectShape() string {
-	list := make([]string, len(s.captured))
-	for i, column := range s.captured {
-		list[i] = "c." + QuoteName(column.name)
+	list := s.headColumns()
+	for _, column := range s.captured {
+		list = append(list, "c."+QuoteName(column.name))
 	}
-	return fmt.Sprintf("SELECT TOP (0) %s, %s FROM %s;\n", s.headColumns(), strings.Join(list, ", "), s.rangeRows()) +
-		"SELECT column_id, name, is_nullable, is_computed FROM sys.columns WHERE object_id = @table ORDER BY column_id;\n"
+	return fmt.Sprintf("SELECT TOP (0) %s FROM %s;\n", strings.Join(list, ", "), s.rangeRows()) +
+		"SELECT column_id, name, collation_name, is_nullable, is_computed FROM sys.columns WHERE object_id = @table ORDER BY column_id;\n"
 }
 
 func (s *Source) readShape(r *reply) (found shape) {
-	for i := headColumns; i < len(r.values); i++ {
+	for i := len(s.headColumns()); i < len(r.values); i++ {
 		found.types = append(found.types, wireType(r.rows, i))
 	}
 	r.need(len(found.types) == len(s.captured))
 	for r.needSet(); r.next(); {
-		found.live = append(found.live, liveColumn{field[int64](r, 0), field[string](r, 1), field[bool](r, 2), field[bool](r, 3)})
+		found.live = append(found.live, liveColumn{field[int64](r, 0), field[string](r, 1), field[string](r, 2), field[bool](r, 3), field[bool](r, 4)})
 	}
 	r.need(len(found.live) > 0)
 	return found
@@ -158,7 +215,7 @@ func (s *Source) planColumns() {
 	for _, column := range s.shape.live {
 		live[column.id] = column
 	}
-	index := headColumns
+	index := len(s.headColumns())
 	for i, captured := range s.captured {
 		today, exists := live[captured.id]
 		delete(live, captured.id)
@@ -167,16 +224,18 @@ func (s *Source) planColumns() {
 			continue
 		}
 		column := Column{
-			Column:  change.Column{Name: captured.name, Type: s.shape.types[i], Nullable: today.nullable || !exists},
-			Ordinal: i + 1,
-			Index:   index,
-			Dropped: !exists,
+			Column:    change.Column{Name: captured.name, Type: s.shape.types[i], Nullable: today.nullable || !exists},
+			ID:        captured.id,
+			Ordinal:   captured.ordinal,
+			Index:     index,
+			Dropped:   !exists,
+			collation: today.collation,
 		}
 		s.Columns = append(s.Columns, column)
 		index += len(column.expressions())
 	}
 	for _, column := range s.shape.live {
-		if _, left := live[column.id]; left && !column.computed {
+		if _, left := live[column.id]; left && !slices.Contains(s.Excluded, column.name) && !s.excludes(column.name) && !column.computed {
 			s.Uncaptured = append(s.Uncaptured, column.name)
 		}
 	}
@@ -188,7 +247,6 @@ func (s *Source) planColumns() {
 		}
 		s.KeyColumns = append(s.KeyColumns, s.Columns[i])
 	}
-	s.statements = s.buildStatements()
 }
 
 // ChangeTableGrant returns the statement that opens the change-table path.
@@ -197,8 +255,16 @@ func (s *Source) ChangeTableGrant() string { return s.Database.Grant(s.changeTab
 func (s *Source) changeTable() string { return "cdc." + QuoteName(s.Name+"_CT") }
 
 func (s *Source) object() string {
-	if s.Path == ChangeTable {
+	switch s.Path {
+	case ChangeTable:
 		return s.changeTable()
+	case Net:
+		return s.netFunction()
+	case SourceTable:
+		return s.QuotedTable()
 	}
-	return "cdc." + QuoteName("fn_cdc_get_all_changes_"+s.Name)
+	return s.allFunction()
 }
+
+func (s *Source) allFunction() string { return "cdc." + QuoteName("fn_cdc_get_all_changes_"+s.Name) }
+func (s *Source) netFunction() string { return "cdc." + QuoteName("fn_cdc_get_net_changes_"+s.Name) }

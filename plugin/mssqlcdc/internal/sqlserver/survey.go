@@ -26,7 +26,7 @@ func (c *Client) Survey(sources []*Source) *Survey {
 		names[i] = fmt.Sprintf("(%d, %s)", i, QuoteText(source.Name))
 		// One packed parameter holds every lower bound, since a request takes only 2,100.
 		fmt.Fprintf(&probes, "SET @from = SUBSTRING(@bounds, %d, 10); IF @from <= @to IF EXISTS (SELECT 1 FROM %s) SELECT %d;\n",
-			i*len(lsn.LSN{})+1, source.rangeRows(), i)
+			i*len(lsn.LSN{})+1, source.changeRows(), i)
 	}
 	mins := "SELECT v.i, sys.fn_cdc_get_min_lsn(v.name) FROM (VALUES " + strings.Join(names, ", ") + ") AS v (i, name);"
 	return &Survey{

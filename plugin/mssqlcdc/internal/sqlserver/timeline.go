@@ -10,8 +10,8 @@ import (
 
 const selectMaxLSN = "SELECT sys.fn_cdc_get_max_lsn();\n"
 
-// MaxLSN returns how far capture has got, or zero if it has never run.
-func (c *Client) MaxLSN(ctx context.Context) (maxLSN lsn.LSN, err error) {
+// maxLSN returns how far capture has got, or zero if it has never run.
+func (c *Client) maxLSN(ctx context.Context) (maxLSN lsn.LSN, err error) {
 	err = ask(ctx, c.control, selectMaxLSN, nil, func(r *reply) error {
 		r.needRow()
 		maxLSN = r.lsn(0)
@@ -33,37 +33,61 @@ type Commit struct {
 	LSN lsn.LSN
 	// Clock is what the server's local clock read. It is labelled UTC, but has no zone.
 	Clock time.Time
-	// Placeholder marks a row that stands for no transaction: the server adds one
-	// when an instance is created, and every five minutes while nothing changes.
-	Placeholder bool
+}
+
+func (r *reply) commit() Commit { return Commit{LSN: r.lsn(0), Clock: field[time.Time](r, 1)} }
+
+// Head returns the newest commit, whose LSN is the max LSN, or zero if capture has never run.
+// It also tells whether an instance may have been created since `seen`: the server
+// marks that with a row that has no transaction, like those it adds while nothing changes.
+func (c *Client) Head(ctx context.Context, seen lsn.LSN) (head Commit, placeholder bool, err error) {
+	const text = `SELECT m.start_lsn, m.tran_end_time, CASE WHEN EXISTS (SELECT 1 FROM cdc.lsn_time_mapping AS p
+	WHERE p.start_lsn > @seen AND p.start_lsn <= m.start_lsn AND p.tran_id = 0x00) THEN 1 ELSE 0 END
+FROM (SELECT TOP (1) start_lsn, tran_end_time FROM cdc.lsn_time_mapping ORDER BY start_lsn DESC) AS m;`
+	err = ask(ctx, c.control, text, args(lsnArg("seen", seen)), func(r *reply) error {
+		if r.next() {
+			head, placeholder = r.commit(), field[int64](r, 2) == 1
+		}
+		return nil
+	})
+	return head, placeholder, err
 }
 
 // Commits returns the first `limit` commits from `from` to `to`.
 func (c *Client) Commits(ctx context.Context, from, to lsn.LSN, limit int) (commits []Commit, err error) {
-	const text = selectMaxLSN + `SELECT TOP (@rows) start_lsn, tran_end_time, CASE WHEN tran_id = 0x00 THEN 1 ELSE 0 END
+	const text = selectMaxLSN + `SELECT TOP (@rows) start_lsn, tran_end_time
 FROM cdc.lsn_time_mapping WHERE start_lsn >= @from AND start_lsn <= @to ORDER BY start_lsn;`
 	err = ask(ctx, c.control, text, args(arg("rows", int64(limit)), lsnArg("from", from), lsnArg("to", to)), func(r *reply) error {
 		if err := r.reaches(to); err != nil {
 			return err
 		}
 		for r.needSet(); r.next(); {
-			commits = append(commits, Commit{LSN: r.lsn(0), Clock: field[time.Time](r, 1), Placeholder: field[int64](r, 2) == 1})
+			commits = append(commits, r.commit())
 		}
 		return nil
 	})
 	return commits, err
 }
 
-// ClockAt returns Commit.Clock for one LSN, or zero if no commit has it.
-func (c *Client) ClockAt(ctx context.Context, at lsn.LSN) (clock time.Time, err error) {
-	const text = `SELECT tran_end_time FROM cdc.lsn_time_mapping WHERE start_lsn = @lsn;`
+// CommitUpTo returns the last commit at or below an LSN, or zero if there is none.
+func (c *Client) CommitUpTo(ctx context.Context, at lsn.LSN) (commit Commit, err error) {
+	const text = `SELECT TOP (1) start_lsn, tran_end_time FROM cdc.lsn_time_mapping WHERE start_lsn <= @lsn ORDER BY start_lsn DESC;`
 	err = ask(ctx, c.control, text, args(lsnArg("lsn", at)), func(r *reply) error {
 		if r.next() {
-			clock = field[time.Time](r, 0)
+			commit = r.commit()
 		}
 		return nil
 	})
-	return clock, err
+	return commit, err
+}
+
+// CommitAt returns the commit at an LSN. Its Clock is zero if there is none.
+func (c *Client) CommitAt(ctx context.Context, at lsn.LSN) (Commit, error) {
+	commit, err := c.CommitUpTo(ctx, at)
+	if commit.LSN != at {
+		commit = Commit{LSN: at}
+	}
+	return commit, err
 }
 
 // LastCommitBefore returns the commit with the highest clock reading below clock, or zero if there is none.

@@ -36,12 +36,8 @@ func Reading(t time.Time, zone *time.Location) time.Time {
 // Jitter is how far commit times may run backwards without the clock having been put back.
 const Jitter = time.Minute
 
-// Clock converts the readings of successive commits. When the clocks go back an
-// hour is read twice, and only the order of the commits tells which pass is meant.
+// Clock converts readings. It is not safe for concurrent use.
 type Clock struct {
-	// Last is the instant of the commit before the next one, or zero if unknown.
-	Last time.Time
-
 	zone *time.Location
 	// before and after are the offsets around the hour of the last reading.
 	hour          int64
@@ -57,7 +53,8 @@ type offset struct {
 func NewClock(zone *time.Location) *Clock { return &Clock{zone: zone} }
 
 // Instants returns the two instants that a reading can mean, which are equal
-// outside the repeated hour. Each is in the offset that makes it show the reading.
+// except in the hour that is read twice when the clocks go back.
+// Each is in the offset that makes it show the reading.
 func (c *Clock) Instants(reading time.Time) (first, second time.Time) {
 	if hour := reading.Unix() / 3600; hour != c.hour || c.before.location == nil {
 		c.hour, c.before, c.after = hour, c.offsetAt(reading.Add(-24*time.Hour)), c.offsetAt(reading.Add(24*time.Hour))
@@ -74,19 +71,6 @@ func (c *Clock) Instants(reading time.Time) (first, second time.Time) {
 		return second, second
 	}
 	return first, second
-}
-
-// Next converts the reading of the commit that follows Last.
-func (c *Clock) Next(reading time.Time) time.Time {
-	if reading.IsZero() {
-		return reading
-	}
-	instant, second := c.Instants(reading)
-	if instant.Before(c.Last.Add(-Jitter)) {
-		instant = second
-	}
-	c.Last = instant
-	return instant
 }
 
 func (c *Clock) offsetAt(t time.Time) offset {

@@ -30,8 +30,9 @@ func TestClockRecoversInstantsThroughAYear(t *testing.T) {
 		require.NoError(t, err)
 		clock := NewClock(zone)
 		for at := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC); at.Year() == 2026; at = at.Add(17 * time.Minute) {
-			if got := clock.Next(Reading(at, zone)); !got.Equal(at) {
-				t.Fatalf("%s: got %s for %s", name, got, at)
+			first, second := clock.Instants(Reading(at, zone))
+			if !first.Equal(at) && !second.Equal(at) || !Reading(first, zone).Equal(Reading(second, zone)) {
+				t.Fatalf("%s: got %s and %s for %s", name, first, second, at)
 			}
 		}
 	}

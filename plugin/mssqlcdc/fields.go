@@ -1,0 +1,112 @@
+package mssqlcdc
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/redpanda-data/benthos/v4/public/service"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+)
+
+// fields reads a config and keeps the first error, with the name of its field.
+type fields struct {
+	conf *service.ParsedConfig
+	err  error
+}
+
+func (f *fields) check(err error, path ...string) {
+	if err != nil && f.err == nil {
+		if f.err = err; len(path) > 0 {
+			f.err = fmt.Errorf("%s: %w", strings.Join(path, "."), err)
+		}
+	}
+}
+
+func (f *fields) text(path ...string) string {
+	text, err := f.conf.FieldString(path...)
+	f.check(err, path...)
+	return strings.TrimSpace(text)
+}
+
+func (f *fields) list(name string) []string {
+	list, err := f.conf.FieldStringList(name)
+	f.check(err, name)
+	return list
+}
+
+func (f *fields) choice(name string, choices []string) string {
+	return f.oneOf(name, f.text(name), choices)
+}
+
+func (f *fields) choices(name string, choices []string) (chosen []string) {
+	for _, text := range f.list(name) {
+		chosen = append(chosen, f.oneOf(name, text, choices))
+	}
+	return chosen
+}
+
+func (f *fields) oneOf(name, text string, choices []string) string {
+	choice := strings.ToLower(strings.TrimSpace(text))
+	if !slices.Contains(choices, choice) {
+		f.check(fmt.Errorf("%q is not one of %s", choice, strings.Join(choices, ", ")), name)
+	}
+	return choice
+}
+
+func (f *fields) count(least, most int, path ...string) int {
+	n, err := f.conf.FieldInt(path...)
+	if err == nil && (n < least || n > most) {
+		err = fmt.Errorf("%d is out of range; choose %d to %d", n, least, most)
+	}
+	f.check(err, path...)
+	return n
+}
+
+func (f *fields) size(path ...string) int {
+	text := f.text(path...)
+	// The parser drops commas, so 1,5MiB would be ten times what was meant.
+	n, err := humanize.ParseBytes(text)
+	if err != nil || n < 1 || n > maxSize+1 || strings.Contains(text, ",") {
+		f.check(fmt.Errorf("%q is not a size from 1 byte to 2GiB, such as 8MiB", text), path...)
+	}
+	return int(min(n, maxSize))
+}
+
+func (f *fields) duration(least time.Duration, path ...string) time.Duration {
+	text := f.text(path...)
+	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
+	if err != nil || d < least {
+		f.check(fmt.Errorf("%q is not a duration of at least %s, such as 500ms or 10s", text, least), path...)
+	}
+	return d
+}
+
+var startsWithDate = regexp.MustCompile(`^\d{4}-\d\d-\d\d`)
+
+// bound reads start_from or stop_at, which is one of the words, an LSN or a time.
+func (f *fields) bound(name string, words ...string) capture.Bound {
+	text := f.text(name)
+	if word := strings.ToLower(text); slices.Contains(words, word) {
+		return capture.Bound{Latest: word == "latest", Snapshot: word == "snapshot"}
+	}
+	if at, err := lsn.Parse(text); err == nil && !at.IsZero() {
+		return capture.Bound{LSN: at}
+	}
+	if !startsWithDate.MatchString(text) {
+		f.check(fmt.Errorf("%q is not %s, an LSN such as 0x0000002A000001F80004 or a time such as 2027-01-02T14:00:00Z", text, strings.Join(words, ", ")), name)
+		return capture.Bound{}
+	}
+	// RFC 3339 allows a space for the T, and SQL Server prints another before the offset.
+	written := strings.ReplaceAll(strings.Replace(strings.ToUpper(text), " ", "T", 1), " ", "")
+	instant, err := time.Parse(time.RFC3339, written)
+	if err != nil || instant.IsZero() {
+		f.check(fmt.Errorf("%q is ambiguous or not a time: it needs seconds and a zone, as in 2027-01-02T14:00:00Z or 2027-01-02T15:00:00+01:00", text), name)
+	}
+	return capture.Bound{Time: instant}
+}

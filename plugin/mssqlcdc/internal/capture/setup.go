@@ -1,0 +1,109 @@
+package capture
+
+import (
+	"context"
+	"fmt"
+	"math/big"
+	"slices"
+	"strings"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
+)
+
+// setUp builds the tables and brings their entries up to date. It returns the notices that must precede their changes.
+func (s *session) setUp(ctx context.Context, state *checkpoint.State, candidates []*candidate) (notices []encode.Message, err error) {
+	if slices.ContainsFunc(candidates, (*candidate).reusesLSNs) {
+		state.Epoch++
+	}
+	s.switchAt = lsn.Last
+	read := map[int]bool{}
+	for _, c := range candidates {
+		t := &table{entry: c.entry, source: c.source}
+		if t.encoder, err = encode.NewTable(c.source, state.Epoch, s.config.Encode); err != nil {
+			return nil, err
+		}
+		entry := &state.Tables[c.entry]
+		s.update(entry, c)
+		t.start = entry.Position
+		if c.facts.Judge() != window.Intact {
+			notices = append(notices, s.passGap(c, t.encoder))
+		}
+		if s.config.SchemaNotices && s.described[t.encoder.Info.String()] != describeForNotice(t.encoder) {
+			notices = append(notices, t.encoder.Schema(lsn.Before(t.start.LSN)))
+		}
+
+		if newest := c.instances[len(c.instances)-1]; newest.Name != c.instance.Name {
+			s.switchAt = lsn.Min(s.switchAt, newest.Start)
+		} else if len(c.instances) > 1 {
+			t.older = &c.instances[0]
+		}
+		s.tables, read[c.entry] = append(s.tables, t), true
+		s.introduce(c)
+	}
+	// Open net windows are kept only for the tables being read, so the others must count as coming from another mode.
+	for i := range state.Tables {
+		if entry := &state.Tables[i]; !read[i] && entry.Path == string(sqlserver.Net) {
+			entry.Path = ""
+		}
+	}
+	s.survey = s.client.Survey(sourcesOf(candidates))
+	return notices, s.setUpSnapshots(ctx, state)
+}
+
+// update moves an entry over to the instance and path that are read from now on.
+func (s *session) update(entry *checkpoint.Table, c *candidate) {
+	gap, path := c.facts.Judge() != window.Intact, string(c.source.Path)
+	if gap {
+		entry.Mark = c.resume
+	}
+	// Places inside a transaction differ between instances and between read paths.
+	if entry.Position.Inside() && (entry.Instance != c.instance.Name || entry.Path != path) {
+		entry.Position = lsn.Before(entry.Position.LSN)
+	}
+	// Unacknowledged changes may have been delivered.
+	if c.source.Path == sqlserver.Net && !c.added && (gap || entry.Path != path) {
+		entry.AheadUntil = s.db.Now
+	}
+
+	// Old rows have values in a new column that no change carries.
+	known, _ := new(big.Int).SetString("0"+entry.Columns, 16)
+	columns := new(big.Int)
+	for _, column := range c.source.Columns {
+		columns.SetBit(columns, int(column.ID), 1)
+	}
+	grown := known == nil || new(big.Int).AndNot(columns, known).Sign() != 0
+	// A snapshot that was under way across a gap has missed changes to the rows that it had read.
+	if grown && s.config.StartFrom.Snapshot || gap && (s.config.OnGap == Reload || entry.Snapshot != nil) {
+		entry.Snapshot = newSnapshot(entry.Position, c.source)
+	}
+	entry.Identity, entry.Path, entry.Columns = identityOf(c.instance), path, columns.Text(16)
+}
+
+func describeForNotice(table *encode.Table) string {
+	return fmt.Sprint(table.Instance, table.Info.Columns, table.Info.Key)
+}
+
+// introduce logs how a table is read, and what its messages will lack.
+func (s *session) introduce(c *candidate) {
+	source := c.source
+	name := source.Schema + "." + source.Table
+	s.sayOnce(s.log.Infof, "%s: reading the capture instance %s through its %s.", name, source.Name, strings.ReplaceAll(string(source.Path), "_", " "))
+	if len(source.Computed) > 0 {
+		s.sayOnce(s.log.Infof, "%s: CDC does not record computed columns, so messages lack %s.", name, strings.Join(source.Computed, ", "))
+	}
+	if len(source.Key) > 0 && len(source.KeyColumns) == 0 {
+		s.sayOnce(s.log.Warnf, "%s: CDC does not record every column of the key (%s), so messages have no key.", name, strings.Join(source.Key, ", "))
+	}
+	if len(source.Uncaptured) > 0 && c.instances[len(c.instances)-1].Name == source.Name {
+		s.sayOnce(s.log.Warnf, "%s: the capture instance %s lacks the columns %s. To capture them, name the table in capture_instances and run: %s",
+			name, source.Name, strings.Join(source.Uncaptured, ", "), source.SecondInstance(""))
+	}
+	if s.listed.LSN.Less(source.Start) {
+		s.sayOnce(s.log.Infof, "%s: waiting for the capture job to reach the new capture instance. On a quiet database that takes up to 5 minutes; "+
+			"if it takes longer, check that SQL Server Agent is running.", source.Name)
+	}
+}

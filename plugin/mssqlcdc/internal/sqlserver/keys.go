@@ -1,0 +1,76 @@
+package sqlserver
+
+import (
+	"database/sql/driver"
+	"encoding/hex"
+	"fmt"
+	"regexp"
+	"strconv"
+	"time"
+
+	mssql "github.com/microsoft/go-mssqldb"
+)
+
+// Key values travel through the checkpoint as text, and back to the server as
+// parameters that are cast to the column's own type. With any other type the
+// server would convert the column instead, and lose the seek or the order.
+
+// keyLayouts are read alike under every language and date format setting.
+var keyLayouts = map[string]string{
+	"date":           time.DateOnly,
+	"time":           "15:04:05.0000000",
+	"smalldatetime":  "2006-01-02T15:04:05",
+	"datetime":       "2006-01-02T15:04:05.000",
+	"datetime2":      "2006-01-02T15:04:05.0000000",
+	"datetimeoffset": "2006-01-02T15:04:05.0000000-07:00",
+}
+
+func (c Column) keyText(value driver.Value) (string, error) {
+	switch v := value.(type) {
+	case string:
+		return v, nil
+	case int64:
+		return strconv.FormatInt(v, 10), nil
+	case bool:
+		if v {
+			return "1", nil
+		}
+		return "0", nil
+	case float64:
+		return strconv.FormatFloat(v, 'e', -1, 64), nil
+	case time.Time:
+		return v.Format(keyLayouts[c.Base]), nil
+	case []byte:
+		if c.isBinary() {
+			return hex.EncodeToString(v), nil
+		}
+		if c.Base == "uniqueidentifier" {
+			var id mssql.UniqueIdentifier
+			err := id.Scan(v)
+			return id.String(), err
+		}
+		return string(v), nil // the digits of a decimal
+	}
+	return "", fmt.Errorf("the key column %s holds a %T", c.Name, value)
+}
+
+func (c Column) isBinary() bool { return c.Base == "binary" || c.Base == "varbinary" }
+
+func (c Column) keyArg(name, text string) driver.NamedValue {
+	if raw, err := hex.DecodeString(text); c.isBinary() && err == nil {
+		return arg(name, raw)
+	}
+	return arg(name, text)
+}
+
+// collationName is what COLLATE takes, which cannot be quoted.
+var collationName = regexp.MustCompile(`^\w+$`)
+
+// keyValue returns the expression for a parameter from keyArg.
+func (c Column) keyValue(parameter string) string {
+	if collationName.MatchString(c.collation) {
+		// The collation goes first, so that the cast uses the column's code page.
+		parameter += " COLLATE " + c.collation
+	}
+	return "CAST(" + parameter + " AS " + c.Type.String() + ")"
+}
