@@ -40,8 +40,8 @@ func (f *fields) list(name string) []string {
 	return list
 }
 
-func (f *fields) choice(name string, choices []string) string {
-	return f.oneOf(name, f.text(name), choices)
+func (f *fields) choice(choices []string, path ...string) string {
+	return f.oneOf(strings.Join(path, "."), f.text(path...), choices)
 }
 
 func (f *fields) choices(name string, choices []string) (chosen []string) {

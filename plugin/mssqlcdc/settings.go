@@ -4,12 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
@@ -36,26 +36,17 @@ type settings struct {
 }
 
 func parseSettings(conf *service.ParsedConfig) (settings, error) {
-	f := fields{conf: conf}
-	maxValueBytes := f.size(fieldMaxValueBytes)
-	f.choice(fieldFormat, formats)
-	mode, wanted := f.choice(fieldMode, modes), f.choices(fieldNotices, notices)
+	f := &fields{conf: conf}
 	s := settings{
 		cache:       f.text(fieldCheckpointCache),
 		key:         f.text(fieldCheckpointKey),
 		maxInFlight: f.count(1, maxInFlight, fieldMaxInFlight),
 		reader: capture.Config{
-			StartFrom:     f.bound(fieldStartFrom, "earliest", "latest", "snapshot"),
-			StopAt:        f.bound(fieldStopAt, "never", "latest"),
-			OnGap:         capture.GapPolicy(f.choice(fieldOnGap, gapPolicies)),
-			Read:          sqlserver.ReadOptions{Path: sqlserver.Path(f.choice(fieldReadFrom, readPaths)), MaxValueBytes: maxValueBytes},
-			Encode:        encode.Options{OldRows: mode == "all_with_old", MaxValueBytes: maxValueBytes},
-			PollInterval:  f.duration(time.Millisecond, fieldPollInterval),
-			Connections:   f.count(1, maxConnections, fieldConnections),
-			NetInterval:   f.duration(0, fieldNetInterval),
-			SnapshotRate:  f.count(0, math.MaxInt32, fieldSnapshotRate),
-			SchemaNotices: slices.Contains(wanted, "schema"),
-			Heartbeats:    slices.Contains(wanted, "heartbeat"),
+			OnGap:        capture.GapPolicy(f.choice(gapPolicies, fieldOnGap)),
+			PollInterval: f.duration(time.Millisecond, fieldPollInterval),
+			Connections:  f.count(1, maxConnections, fieldConnections),
+			NetInterval:  f.duration(0, fieldNetInterval),
+			SnapshotRate: f.count(0, math.MaxInt32, fieldSnapshotRate),
 			Batch: capture.BatchLimits{
 				Rows:  f.count(1, maxBatchRows, fieldBatch, fieldBatchRows),
 				Bytes: f.size(fieldBatch, fieldBatchBytes),
@@ -63,34 +54,74 @@ func parseSettings(conf *service.ParsedConfig) (settings, error) {
 			},
 		},
 	}
+	if s.key == "" || strings.HasSuffix(s.key, checkpoint.CopySuffix) {
+		f.check(fmt.Errorf("choose a name that is not empty and does not end in %s, which marks the second copy", checkpoint.CopySuffix), fieldCheckpointKey)
+	}
+	s.readServer(f)
+	s.readBounds(f)
+	s.readMessages(f)
+	return s, f.err
+}
 
+// readServer reads where the changes come from.
+func (s *settings) readServer(f *fields) {
 	var err error
 	s.reader.Server, err = sqlserver.NewServer(f.text(fieldConnectionString))
 	f.check(err, fieldConnectionString)
 	s.reader.Selector, err = capture.NewSelector(f.list(fieldCaptureInstances), f.list(fieldExclude), f.list(fieldExcludeColumns))
 	f.check(err)
-	s.reader.Read.Excludes = s.reader.Selector.ExcludesColumn
-	if filter, net := netFilters[mode]; net {
-		if s.reader.Read.Path == sqlserver.ChangeTable {
-			f.check(errors.New("net changes come only from the server's function; leave it at auto"), fieldReadFrom)
-		}
-		s.reader.Read.Path, s.reader.Read.NetFilter = sqlserver.Net, filter
-	}
-	if f.text(fieldRetention) != "" {
-		s.reader.Retention = f.duration(time.Minute, fieldRetention)
-	}
 	if name := f.text(fieldServerTimeZone); name != "" {
 		s.reader.Zone, err = zone.Load(name)
 		f.check(err, fieldServerTimeZone)
 	}
-	if s.key == "" || strings.HasSuffix(s.key, checkpoint.CopySuffix) {
-		f.check(fmt.Errorf("choose a name that is not empty and does not end in %s, which marks the second copy", checkpoint.CopySuffix), fieldCheckpointKey)
+	if f.text(fieldRetention) != "" {
+		s.reader.Retention = f.duration(time.Minute, fieldRetention)
 	}
-	if from, to := s.reader.StartFrom, s.reader.StopAt; !to.LSN.IsZero() && to.LSN.Less(from.LSN) || !to.Time.IsZero() && to.Time.Before(from.Time) {
+
+	s.reader.Read = sqlserver.ReadOptions{
+		Path:          sqlserver.Path(f.choice(readPaths, fieldReadFrom)),
+		NetFilter:     netFilters[f.choice(modes, fieldMode)],
+		MaxValueBytes: f.size(fieldMaxValueBytes),
+		Excludes:      s.reader.Selector.ExcludesColumn,
+	}
+	if s.reader.Read.NetFilter != "" {
+		if s.reader.Read.Path == sqlserver.ChangeTable {
+			f.check(errors.New("net changes come only from the server's function; leave it at auto"), fieldReadFrom)
+		}
+		s.reader.Read.Path = sqlserver.Net
+	}
+}
+
+func (s *settings) readBounds(f *fields) {
+	from, to := f.bound(fieldStartFrom, "earliest", "latest", "snapshot"), f.bound(fieldStopAt, "never", "latest")
+	switch {
+	case !to.LSN.IsZero() && to.LSN.Less(from.LSN), !to.Time.IsZero() && to.Time.Before(from.Time):
 		f.check(errors.New("it lies before start_from; swap them"), fieldStopAt)
-	}
-	if to := s.reader.StopAt; (s.reader.StartFrom.Snapshot || s.reader.OnGap == capture.Reload) && to != (capture.Bound{}) && !to.Latest {
+	case (from.Snapshot || s.reader.OnGap == capture.Reload) && to != (capture.Bound{}) && !to.Latest:
 		f.check(errors.New("a snapshot reads today's rows, so it cannot stop at an LSN or a time; use latest or never"), fieldStopAt)
 	}
-	return s, f.err
+	s.reader.StartFrom, s.reader.StopAt = from, to
+}
+
+// readMessages reads what messages look like.
+func (s *settings) readMessages(f *fields) {
+	options := encode.Options{
+		OldRows:        f.choice(modes, fieldMode) == "all_with_old",
+		MaxValueBytes:  s.reader.Read.MaxValueBytes,
+		Stream:         change.Stream{Format: change.Format(f.choice(formats, fieldFormat)), Unordered: s.maxInFlight > 1},
+		DecimalStrings: f.choice(decimalHandlings, fieldDebezium, fieldDecimalHandling) == "string",
+	}
+	switch options.Stream.Format {
+	case change.Envelope:
+		s.reader.Notices = []change.Op{change.Gap, change.SnapshotEnd}
+	case change.Debezium:
+		options.OldRows, options.Stream.TopicPrefix = true, f.text(fieldDebezium, fieldTopicPrefix)
+		if s.reader.Read.Path == sqlserver.Net {
+			f.check(errors.New("debezium needs the old rows, which net changes lack; use mode: all, or another format"), fieldFormat)
+		}
+	}
+	for _, notice := range f.choices(fieldNotices, notices) {
+		s.reader.Notices = append(s.reader.Notices, change.Op(notice))
+	}
+	s.reader.Encode = options
 }

@@ -26,6 +26,9 @@ const (
 	fieldReadFrom         = "read_from"
 	fieldServerTimeZone   = "server_time_zone"
 	fieldExcludeColumns   = "exclude_columns"
+	fieldDebezium         = "debezium"
+	fieldTopicPrefix      = "topic_prefix"
+	fieldDecimalHandling  = "decimal_handling"
 	fieldNotices          = "notices"
 	fieldNetInterval      = "net_interval"
 	fieldSnapshotRate     = "snapshot_rows_per_second"
@@ -34,11 +37,12 @@ const (
 )
 
 var (
-	modes       = []string{"all", "all_with_old", "net", "net_with_mask", "net_with_merge"}
-	gapPolicies = []string{"fail", "snapshot", "skip"}
-	notices     = []string{"schema", "heartbeat"}
-	formats     = []string{"envelope"}
-	readPaths   = []string{"auto", "change_table", "function"}
+	modes            = []string{"all", "all_with_old", "net", "net_with_mask", "net_with_merge"}
+	gapPolicies      = []string{"fail", "snapshot", "skip"}
+	notices          = []string{"schema", "heartbeat", "gap", "snapshot_end"}
+	formats          = []string{"envelope", "row", "debezium"}
+	decimalHandlings = []string{"precise", "string"}
+	readPaths        = []string{"auto", "change_table", "function"}
 )
 
 func init() {
@@ -82,12 +86,18 @@ Messages carry the metadata database_schema, table, operation, lsn, schema, capt
 			service.NewStringEnumField(fieldOnGap, gapPolicies...).Default("fail").
 				Description("What to do when changes may be lost: `fail`; or send a `gap` notice and `snapshot` the table again, or `skip` to the oldest change kept."),
 			service.NewStringEnumField(fieldFormat, formats...).Default("envelope").Advanced().
-				Description("The shape of messages."),
+				Description("The shape of messages: our `envelope`, the flat `row` alone, or the envelope of `debezium`."),
+			service.NewObjectField(fieldDebezium,
+				service.NewStringField(fieldTopicPrefix).Default("sqlserver").Description("The value of `source.name`, and the start of Kafka topics."),
+				service.NewStringEnumField(fieldDecimalHandling, decimalHandlings...).Default("precise").
+					Description("`precise` writes decimals as the base64 of their unscaled value, and `string` as text."),
+			).Advanced().Description("Settings of `format: debezium`."),
 			service.NewStringListField(fieldExcludeColumns).Default([]string{}).Advanced().
 				Description("`schema.table.column` patterns for columns that are never selected from the server.").
 				Example([]string{"dbo.Customers.Email", "*.*.password*"}),
 			service.NewStringListField(fieldNotices).Default([]string{}).Advanced().
-				Description("Extra messages: `schema` when a table's columns change, and a `heartbeat` for each table every 10 seconds."),
+				Description("Extra messages: `schema` when a table's columns change, and a `heartbeat` for each table every 10 seconds. "+
+					"`gap` and `snapshot_end` are always sent in the envelope format, and in the others if listed here."),
 			service.NewDurationField(fieldNetInterval).Default("10s").Advanced().
 				Description("In the net modes, the least time between two windows."),
 			service.NewDurationField(fieldPollInterval).Default("100ms").Advanced().

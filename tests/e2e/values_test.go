@@ -45,7 +45,7 @@ func TestEnvelopeAndMetadata(t *testing.T) {
 					`{"name":"Prezzo","optional":true,"type":"STRING"}],"name":"Prodotti","type":"OBJECT"}`,
 				"table_info": `{"database":"shop","schema":"dbo","name":"Prodotti","columns":[{"name":"ID","type":"int","nullable":false},` +
 					`{"name":"Nome","type":"nvarchar","length":100,"nullable":true},` +
-					`{"name":"Prezzo","type":"decimal","precision":10,"scale":2,"nullable":true}],"key":["ID"]}`,
+					`{"name":"Prezzo","type":"decimal","precision":10,"scale":2,"nullable":true}],"key":["ID"],"stream":{"format":"envelope"}}`,
 			}, messages[1].Meta)
 		}
 	})

@@ -14,6 +14,9 @@ const (
 	Delete Op = "delete"
 	// Upsert is an insert or an update, in the mode net_with_merge.
 	Upsert Op = "upsert"
+	// UpdateBefore and UpdateAfter are the two messages of an update in the row format with old rows.
+	UpdateBefore Op = "update_before"
+	UpdateAfter  Op = "update_after"
 	// Read is a row of a snapshot.
 	Read Op = "read"
 
@@ -52,8 +55,31 @@ type Table struct {
 	Name     string   `json:"name"`
 	Columns  []Column `json:"columns"`
 	// Key names the key columns in index order. It is empty for a table without a key.
-	Key []string `json:"key,omitempty"`
+	Key    []string `json:"key,omitempty"`
+	Stream Stream   `json:"stream"`
 }
+
+// Stream tells outputs what they can rely on.
+type Stream struct {
+	Format Format `json:"format"`
+	// TopicPrefix is set in the Debezium format.
+	TopicPrefix string `json:"topic_prefix,omitempty"`
+	// Unordered tells that the input lets batches overtake each other.
+	Unordered bool `json:"unordered,omitempty"`
+	// FromSnapshot tells that when these messages began to flow, a snapshot of the
+	// table was ahead from its first row. A copy that starts with them becomes complete.
+	FromSnapshot bool `json:"from_snapshot,omitempty"`
+}
+
+// Format is the shape of messages.
+type Format string
+
+// The formats.
+const (
+	Envelope Format = "envelope"
+	FlatRow  Format = "row"
+	Debezium Format = "debezium"
+)
 
 // String returns the table's name as the "table" field gives it.
 func (t Table) String() string { return t.Schema + "." + t.Name }

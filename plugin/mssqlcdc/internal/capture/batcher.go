@@ -68,6 +68,9 @@ func (b *batcher) add(ctx context.Context, message encode.Message) error {
 // end after. The caller records their effect in b.state once they are all added.
 func (b *batcher) addLoose(ctx context.Context, messages ...encode.Message) error {
 	for _, message := range messages {
+		if message.Op.IsNotice() && !slices.Contains(b.reader.config.Notices, message.Op) {
+			continue
+		}
 		if err := b.add(ctx, message); err != nil {
 			return err
 		}

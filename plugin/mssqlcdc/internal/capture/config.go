@@ -3,6 +3,7 @@ package capture
 import (
 	"time"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
@@ -28,8 +29,8 @@ type Config struct {
 	SnapshotRate int
 	// Retention is 0 if the server is to be asked.
 	Retention time.Duration
-	// SchemaNotices and Heartbeats turn those notices on.
-	SchemaNotices, Heartbeats bool
+	// Notices are the kinds of notice to send.
+	Notices []change.Op
 }
 
 // Bound is an inclusive end of what to read. At most one field is set.

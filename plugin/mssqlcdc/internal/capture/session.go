@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
@@ -102,7 +104,7 @@ func (s *session) run(ctx context.Context, end context.CancelCauseFunc, announce
 // follow runs the steps until one fails.
 func (s *session) follow(ctx context.Context, steps <-chan step, batches *batcher) (err error) {
 	var heartbeat <-chan time.Time
-	if s.config.Heartbeats {
+	if slices.Contains(s.config.Notices, change.Heartbeat) {
 		heartbeat = time.After(firstHeartbeat)
 	}
 	for err == nil {

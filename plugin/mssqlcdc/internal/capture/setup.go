@@ -22,17 +22,16 @@ func (s *session) setUp(ctx context.Context, state *checkpoint.State, candidates
 	s.switchAt = lsn.Last
 	read := map[int]bool{}
 	for _, c := range candidates {
-		t := &table{entry: c.entry, source: c.source}
-		if t.encoder, err = encode.NewTable(c.source, state.Epoch, s.config.Encode); err != nil {
-			return nil, err
-		}
 		entry := &state.Tables[c.entry]
 		s.update(entry, c)
-		t.start = entry.Position
+		t := &table{entry: c.entry, source: c.source, start: entry.Position}
+		if t.encoder, err = s.newEncoder(c.source, state.Epoch, entry.Snapshot); err != nil {
+			return nil, err
+		}
 		if c.facts.Judge() != window.Intact {
 			notices = append(notices, s.passGap(c, t.encoder))
 		}
-		if s.config.SchemaNotices && s.described[t.encoder.Info.String()] != describeForNotice(t.encoder) {
+		if s.described[t.encoder.Info.String()] != describeForNotice(t.encoder) {
 			notices = append(notices, t.encoder.Schema(lsn.Before(t.start.LSN)))
 		}
 
@@ -80,7 +79,17 @@ func (s *session) update(entry *checkpoint.Table, c *candidate) {
 	if grown && s.config.StartFrom.Snapshot || gap && (s.config.OnGap == Reload || entry.Snapshot != nil) {
 		entry.Snapshot = newSnapshot(entry.Position, c.source)
 	}
+	// Ranges of another key mean nothing, and a pass without a key cannot be resumed.
+	if key := keyNames(c.source); entry.Snapshot != nil && (key == nil || !slices.Equal(key, entry.Snapshot.Key)) {
+		entry.Snapshot = newSnapshot(entry.Position, c.source)
+	}
 	entry.Identity, entry.Path, entry.Columns = identityOf(c.instance), path, columns.Text(16)
+}
+
+func (s *session) newEncoder(source *sqlserver.Source, epoch uint16, snapshot *checkpoint.Snapshot) (*encode.Table, error) {
+	options := s.config.Encode
+	options.Stream.FromSnapshot = snapshot != nil && snapshot.Rows == 0
+	return encode.NewTable(source, epoch, options)
 }
 
 func describeForNotice(table *encode.Table) string {

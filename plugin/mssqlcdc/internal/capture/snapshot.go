@@ -77,10 +77,6 @@ func (s *session) setUpSnapshots(ctx context.Context, state *checkpoint.State) e
 		if entry.Snapshot == nil {
 			continue
 		}
-		// Ranges of another key mean nothing, and a pass without a key cannot be resumed.
-		if key := keyNames(t.source); key == nil || !slices.Equal(key, entry.Snapshot.Key) {
-			entry.Snapshot = newSnapshot(entry.Position, t.source)
-		}
 		l := &load{table: t, found: entry.Snapshot, began: time.Now(), reported: time.Now()}
 		s.snapshots.loads = append(s.snapshots.loads, l)
 		group.Go(func() error { return s.describeLoad(ctx, l, state.Epoch) })
@@ -108,7 +104,7 @@ func (s *session) describeLoad(ctx context.Context, l *load, epoch uint16) (err 
 	if l.source, err = s.client.DescribeTable(ctx, l.table.source); err != nil {
 		return err
 	}
-	if l.encoder, err = encode.NewTable(l.source, epoch, s.config.Encode); err != nil {
+	if l.encoder, err = s.newEncoder(l.source, epoch, l.found); err != nil {
 		return err
 	}
 	l.total, err = s.client.CountRows(ctx, l.source)

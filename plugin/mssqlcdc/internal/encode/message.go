@@ -2,6 +2,7 @@ package encode
 
 import (
 	"bytes"
+	"database/sql/driver"
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
@@ -15,7 +16,7 @@ type Message struct {
 	Commit *Commit
 	Op     change.Op
 	Body   []byte
-	// Key is the part of Body that is the key object. It is nil for a table without a key.
+	// Key is the key object. It is nil for a table without a key.
 	Key      []byte
 	Position lsn.Position
 }
@@ -42,7 +43,9 @@ const positionLabel = `,"position":"`
 
 // MoveTo gives a message that has not been sent another place in its transaction.
 func (m *Message) MoveTo(position lsn.Position) {
-	m.Position = position
+	if m.Position = position; m.Table.Info.Stream.Format != change.Envelope {
+		return
+	}
 	// Quotes inside the table's name are escaped, so the first match is the field.
 	at := bytes.Index(m.Body, []byte(positionLabel)) + len(positionLabel)
 	position.Append(m.Body[:at], m.Table.epoch)
@@ -60,4 +63,60 @@ func (t *Table) appendHead(dst []byte, op change.Op, commit *Commit, position ls
 		dst = append(append(append(dst, `,"commit_time":"`...), commit.TimeText...), '"')
 	}
 	return dst
+}
+
+// rowChange is what a message is made from.
+type rowChange struct {
+	op            change.Op
+	position      lsn.Position
+	before, after []driver.Value
+	mask          []byte
+	// keyOnly tells that nothing of `before` but the key can be trusted.
+	keyOnly bool
+}
+
+// row is the row that the change is about.
+func (c *rowChange) row() []driver.Value {
+	if c.after != nil {
+		return c.after
+	}
+	return c.before
+}
+
+func (t *Table) appendBefore(dst []byte, c *rowChange) ([]byte, error) {
+	if c.keyOnly {
+		return t.AppendKey(dst, c.before, c.position.LSN)
+	}
+	return t.appendObject(dst, t.columns, c.before, true, c.position.LSN)
+}
+
+// appendBody appends a change in the table's format. `key` is from AppendKey.
+func (t *Table) appendBody(dst []byte, c *rowChange, key []byte, commit *Commit) (_ []byte, err error) {
+	switch format := t.Info.Stream.Format; {
+	case format == change.Debezium:
+		return t.appendDebezium(dst, c, commit)
+	case format == change.FlatRow && c.after == nil:
+		return t.appendBefore(dst, c)
+	case format == change.FlatRow:
+		return t.appendObject(dst, t.columns, c.after, false, c.position.LSN)
+	}
+
+	dst = t.appendHead(dst, c.op, commit, c.position)
+	if key != nil {
+		dst = append(append(dst, `,"key":`...), key...)
+	}
+	if c.before != nil {
+		if dst, err = t.appendBefore(append(dst, `,"before":`...), c); err != nil {
+			return dst, err
+		}
+	}
+	if c.after != nil {
+		if dst, err = t.appendObject(append(dst, `,"after":`...), t.columns, c.after, false, c.position.LSN); err != nil {
+			return dst, err
+		}
+	}
+	if c.mask != nil {
+		dst = t.appendChanged(append(dst, `,"changed":`...), c.mask)
+	}
+	return append(dst, '}'), nil
 }

@@ -18,6 +18,9 @@ type Options struct {
 	// OldRows puts "before" on updates.
 	OldRows       bool
 	MaxValueBytes int
+	Stream        change.Stream
+	// DecimalStrings is Debezium's decimal handling "string".
+	DecimalStrings bool
 }
 
 // Table holds all that is decided once for an instance's messages. It never changes.
@@ -43,14 +46,14 @@ type column struct {
 // NewTable chooses an encoder for each column. Its messages' positions start with epoch.
 func NewTable(source *sqlserver.Source, epoch uint16, options Options) (*Table, error) {
 	t := &Table{
-		Info:     change.Table{Database: source.Database.Name, Schema: source.Schema, Name: source.Table},
+		Info:     change.Table{Database: source.Database.Name, Schema: source.Schema, Name: source.Table, Stream: options.Stream},
 		Instance: source.Name,
 		options:  options,
 		epoch:    epoch,
 	}
 	t.name = appendString(nil, t.Info.String())
 	for _, c := range source.Columns {
-		encoder := encoderFor(c.Type, options.MaxValueBytes)
+		encoder := encoderFor(c.Type, options)
 		if encoder == nil {
 			return nil, stop.Faultf("%s: the column %s has the type %s, which has no JSON form. "+
 				"Create a capture instance whose @captured_column_list leaves it out.", t.Info, c.Name, c.Base)
@@ -70,7 +73,7 @@ func NewTable(source *sqlserver.Source, epoch uint16, options Options) (*Table, 
 	return t, nil
 }
 
-// AppendKey appends a row's key as Message.Key has it.
+// AppendKey appends a row's key, as Message.Key has it.
 func (t *Table) AppendKey(dst []byte, values []driver.Value, at lsn.LSN) ([]byte, error) {
 	return t.appendObject(dst, t.key, values, false, at)
 }
@@ -86,7 +89,7 @@ func (t *Table) appendObject(dst []byte, columns []column, values []driver.Value
 				return dst, t.explain(err, c, at)
 			}
 			dst = append(dst, ',')
-		case !c.unrecorded(old):
+		case !c.unrecorded(old), t.Info.Stream.Format == change.Debezium:
 			dst = append(append(dst, c.label...), "null,"...)
 		}
 	}

@@ -1,6 +1,7 @@
 package encode
 
 import (
+	"bytes"
 	"database/sql/driver"
 	"errors"
 	"fmt"
@@ -18,7 +19,12 @@ type valueEncoder func(dst []byte, values []driver.Value) ([]byte, error)
 var errTooLarge = errors.New("value too large")
 
 // encoderFor returns nil for a type that has no JSON form.
-func encoderFor(t change.Type, maxBytes int) valueEncoder {
+func encoderFor(t change.Type, options Options) valueEncoder {
+	if options.Stream.Format == change.Debezium {
+		if encoder := debeziumEncoder(t, options); encoder != nil {
+			return encoder
+		}
+	}
 	switch t.Base {
 	case "bit":
 		return typed(strconv.AppendBool)
@@ -45,13 +51,13 @@ func encoderFor(t change.Type, maxBytes int) valueEncoder {
 			return append(appendOffset(appendDateTime(append(dst, '"'), v, t.Scale), v), '"')
 		})
 	case "char", "varchar", "text", "nchar", "nvarchar", "ntext", "xml", "hierarchyid", "geography", "geometry":
-		return limited(appendString, maxBytes)
+		return limited(appendString, options.MaxValueBytes)
 	case "binary", "varbinary", "image":
-		return limited(appendBase64, maxBytes)
+		return limited(appendBase64, options.MaxValueBytes)
 	case "uniqueidentifier":
-		return encodeGUID
+		return guidEncoder(false)
 	case "sql_variant":
-		return variantEncoder(maxBytes)
+		return variantEncoder(options)
 	}
 	return nil
 }
@@ -84,19 +90,26 @@ func dateTimeEncoder(scale int) valueEncoder {
 	return typed(func(dst []byte, v time.Time) []byte { return append(appendDateTime(append(dst, '"'), v, scale), '"') })
 }
 
-func encodeGUID(dst []byte, values []driver.Value) ([]byte, error) {
-	if raw, _ := values[0].([]byte); len(raw) == 16 {
-		return appendGUID(dst, raw), nil
+func guidEncoder(upperCase bool) valueEncoder {
+	return func(dst []byte, values []driver.Value) ([]byte, error) {
+		raw, _ := values[0].([]byte)
+		if len(raw) != 16 {
+			return dst, sqlserver.ErrSchemaChanged
+		}
+		start := len(dst)
+		if dst = appendGUID(dst, raw); upperCase {
+			copy(dst[start:], bytes.ToUpper(dst[start:]))
+		}
+		return dst, nil
 	}
-	return dst, sqlserver.ErrSchemaChanged
 }
 
 // variantEncoder chooses by row, from the base type's name and scale that follow the value.
-func variantEncoder(maxBytes int) valueEncoder {
+func variantEncoder(options Options) valueEncoder {
 	return func(dst []byte, values []driver.Value) ([]byte, error) {
 		base, _ := values[1].(string)
 		scale, _ := values[2].(int64)
-		encoder := encoderFor(change.Type{Base: base, Scale: int(scale)}, maxBytes)
+		encoder := encoderFor(change.Type{Base: base, Scale: int(scale)}, options)
 		if encoder == nil {
 			return dst, fmt.Errorf("a sql_variant holds the unknown type %q", base)
 		}

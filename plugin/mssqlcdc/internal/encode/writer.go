@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"database/sql/driver"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
@@ -62,9 +63,9 @@ func (w *Writer) Add(row *sqlserver.Row) error {
 
 	switch row.Position.Step {
 	case sqlserver.OpDelete:
-		return w.write(change.Delete, row.Position, image{row.Values, w.table.columns}, nil, nil)
+		return w.write(rowChange{op: change.Delete, position: row.Position, before: row.Values})
 	case sqlserver.OpInsert:
-		return w.write(change.Insert, row.Position, image{}, row.Values, nil)
+		return w.write(rowChange{op: change.Insert, position: row.Position, after: row.Values})
 	case sqlserver.OpBeforeUpdate:
 		w.old, w.oldAt = append(w.old[:0], row.Values...), row.Position
 		return nil
@@ -84,16 +85,16 @@ func (w *Writer) AddNet(row *sqlserver.Row) error {
 	}
 	switch position.Step {
 	case sqlserver.OpDelete:
-		return w.write(change.Delete, position, image{row.Values, w.table.columns}, nil, nil)
+		return w.write(rowChange{op: change.Delete, position: position, before: row.Values})
 	case sqlserver.OpBeforeUpdate:
 		// This old row lacks its unchanged (max) values, with no new row to fill them from.
-		return w.write(change.Delete, position, image{row.Values, w.table.key}, nil, nil)
+		return w.write(rowChange{op: change.Delete, position: position, before: row.Values, keyOnly: true})
 	case sqlserver.OpInsert:
-		return w.write(change.Insert, position, image{}, row.Values, nil)
+		return w.write(rowChange{op: change.Insert, position: position, after: row.Values})
 	case sqlserver.OpAfterUpdate:
-		return w.write(change.Update, position, image{}, row.Values, row.Mask)
+		return w.write(rowChange{op: change.Update, position: position, after: row.Values, mask: row.Mask})
 	case sqlserver.OpMerge:
-		return w.write(change.Upsert, position, image{}, row.Values, nil)
+		return w.write(rowChange{op: change.Upsert, position: position, after: row.Values})
 	}
 	return w.unknownOperation(row)
 }
@@ -103,7 +104,7 @@ func (w *Writer) AddRead(values []driver.Value, position lsn.Position) error {
 	if w.commit == nil || position.LSN != w.commitAt {
 		w.commit, w.commitAt = newCommit(position.LSN, time.Time{}), position.LSN
 	}
-	return w.write(change.Read, position, image{}, values, nil)
+	return w.write(rowChange{op: change.Read, position: position, after: values})
 }
 
 func (w *Writer) enter(row *sqlserver.Row) error {
@@ -132,28 +133,46 @@ func (w *Writer) halfUpdate() error {
 }
 
 func (w *Writer) addUpdate(row *sqlserver.Row) error {
-	// The server leaves a (max) value out of the old row unless it changed.
-	for i := range w.table.columns {
-		if c := &w.table.columns[i]; w.old[c.Index] == nil && !c.legacyLOB && !c.changedIn(row.Mask) {
-			w.old[c.Index] = row.Values[c.Index]
-		}
-	}
-
 	moved, err := w.keyMoved(row)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case moved:
-		first := row.Position
-		first.Step = sqlserver.OpBeforeUpdate
-		if err := w.write(change.Delete, first, image{w.old, w.table.columns}, nil, nil); err != nil {
-			return err
-		}
-		return w.write(change.Insert, row.Position, image{}, row.Values, nil)
-	case w.table.options.OldRows:
-		return w.write(change.Update, row.Position, image{w.old, w.table.columns}, row.Values, row.Mask)
 	}
-	return w.write(change.Update, row.Position, image{}, row.Values, row.Mask)
+	w.fillOld(row, moved)
+
+	old, fresh := rowChange{position: row.Position, before: w.old}, rowChange{position: row.Position, after: row.Values}
+	old.position.Step = sqlserver.OpBeforeUpdate
+	switch options := w.table.options; {
+	case moved:
+		old.op, fresh.op = change.Delete, change.Insert
+	case options.OldRows && options.Stream.Format == change.FlatRow:
+		old.op, fresh.op = change.UpdateBefore, change.UpdateAfter
+	default:
+		if fresh.op, fresh.mask = change.Update, row.Mask; options.OldRows {
+			fresh.before = w.old
+		}
+		return w.write(fresh)
+	}
+	if err := w.write(old); err != nil {
+		return err
+	}
+	return w.write(fresh)
+}
+
+// fillOld puts in the (max) values that the server leaves out of an old row unless they changed.
+func (w *Writer) fillOld(row *sqlserver.Row, moved bool) {
+	for i := range w.table.columns {
+		c := &w.table.columns[i]
+		if w.old[c.Index] != nil || c.legacyLOB || c.changedIn(row.Mask) {
+			continue
+		}
+		value := row.Values[c.Index]
+		if w.table.Info.Stream.Format == change.Debezium && c.Length == change.Max && value != nil && !moved {
+			if value = unavailable; c.Base == "varbinary" {
+				value = []byte(unavailable)
+			}
+		}
+		w.old[c.Index] = value
+	}
 }
 
 // keyMoved compares bytes, as consumers do. To the server, 'a' and 'A' may be one key.
@@ -166,54 +185,25 @@ func (w *Writer) keyMoved(row *sqlserver.Row) (moved bool, err error) {
 	return !bytes.Equal(w.keys[:split], w.keys[split:]), err
 }
 
-// image is an old row, and the columns of it to write.
-type image struct {
-	values  []driver.Value
-	columns []column
-}
-
-func (w *Writer) write(op change.Op, position lsn.Position, before image, after []driver.Value, mask []byte) (err error) {
+func (w *Writer) write(c rowChange) (err error) {
 	if cap(w.free) <= min(2*w.recent, lastChunk/2) {
 		w.free = make([]byte, 0, w.chunk)
 		w.chunk = min(4*w.chunk, lastChunk)
 	}
 	t := w.table
-	body := t.appendHead(w.free, op, w.commit, position)
-
-	var keyStart, keyEnd int
+	var key []byte
 	if len(t.key) > 0 {
-		row := after
-		if row == nil {
-			row = before.values
-		}
-		body = append(body, `,"key":`...)
-		keyStart = len(body)
-		if body, err = t.AppendKey(body, row, position.LSN); err != nil {
+		if key, err = t.AppendKey(w.free, c.row(), c.position.LSN); err != nil {
 			return err
 		}
-		keyEnd = len(body)
+		w.free = key[len(key):]
 	}
-	if before.values != nil {
-		if body, err = t.appendObject(append(body, `,"before":`...), before.columns, before.values, true, position.LSN); err != nil {
-			return err
-		}
+	body, err := t.appendBody(w.free, &c, key, w.commit)
+	if err != nil {
+		return err
 	}
-	if after != nil {
-		if body, err = t.appendObject(append(body, `,"after":`...), t.columns, after, false, position.LSN); err != nil {
-			return err
-		}
-	}
-	if mask != nil {
-		body = t.appendChanged(append(body, `,"changed":`...), mask)
-	}
-	body = append(body, '}')
-
-	// Capping the body keeps a consumer's append out of the next message.
-	message := Message{Table: t, Commit: w.commit, Op: op, Position: position, Body: body[:len(body):len(body)]}
-	if keyEnd > 0 {
-		message.Key = body[keyStart:keyEnd]
-	}
-	w.Messages = append(w.Messages, message)
+	// Clipping keeps a consumer's append out of the next message.
+	w.Messages = append(w.Messages, Message{Table: t, Commit: w.commit, Op: c.op, Position: c.position, Key: key, Body: slices.Clip(body)})
 	w.free, w.recent = body[len(body):], len(body)
 	w.Bytes += len(body)
 	return nil

@@ -25,7 +25,7 @@ func sourceOf(types ...string) *sqlserver.Source {
 }
 
 func writerOf(t *testing.T, types ...string) *Writer {
-	table, err := NewTable(sourceOf(types...), 0, Options{MaxValueBytes: 100})
+	table, err := NewTable(sourceOf(types...), 0, Options{MaxValueBytes: 100, Stream: change.Stream{Format: change.Envelope}})
 	require.NoError(t, err)
 	return table.NewWriter(func(*sqlserver.Row) (time.Time, error) { return time.Time{}, nil })
 }

@@ -1,0 +1,2 @@
+// Package kafka adds the cdc_kafka output.
+package kafka

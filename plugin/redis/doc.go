@@ -1,0 +1,2 @@
+// Package redis adds the redis cache.
+package redis
