@@ -179,3 +179,11 @@ func TestPagesAreSeeks(t *testing.T) {
 	seqval := c.query(`SELECT __$seqval FROM cdc.dbo_t_CT WHERE id = 5997`)[0]
 	require.EqualValues(t, 2, c.examined(`SELECT id FROM cdc.dbo_t_CT WHERE __$start_lsn = `+at+` AND __$command_id IS NULL AND __$seqval > `+seqval))
 }
+
+func TestRetentionCanBeChanged(t *testing.T) {
+	c := startCapturing(t, narrow)
+	c.exec(`EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 60`)
+	c.expectError(22994, `EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 0`)
+	c.expectError(50000, `EXEC sys.sp_cdc_change_job @job_type = N'capture', @maxtrans = 1`)
+	require.Contains(t, strings.Join(c.query(`EXEC sys.sp_cdc_help_jobs`), " "), "_cleanup|0|0|false|0|60|5000")
+}

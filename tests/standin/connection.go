@@ -3,7 +3,9 @@ package standin
 import (
 	"context"
 	"net"
+	"time"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/tds"
 )
 
@@ -42,6 +44,14 @@ func (s *Server) serve(ctx context.Context, socket net.Conn) {
 		return
 	}
 	out := tds.NewResponse(conn)
+	if fault := s.faultForLogin(login.User); fault != nil {
+		if fault.Reach != sqlerr.EndsConnection {
+			out.Message(fault)
+			out.Done(tds.Done{Token: tds.DoneInBatch, Status: tds.StatusError})
+			_ = out.Finish() // the connection ends either way
+		}
+		return
+	}
 	session := s.engine.Connect(login, out, c.drop)
 	if session != nil {
 		defer session.Close()
@@ -53,6 +63,7 @@ func (s *Server) serve(ctx context.Context, socket net.Conn) {
 	requests := make(chan pending)
 	go c.readRequests(ctx, conn, requests)
 	for request := range requests {
+		s.delay(request)
 		if request.Kind == tds.Attention {
 			out.Done(tds.Done{Token: tds.DoneInBatch, Status: tds.StatusAttention})
 		} else if !session.Execute(request.ctx, request.Request, s.faultFor(session.Login(), request.Request)) {
@@ -61,6 +72,16 @@ func (s *Server) serve(ctx context.Context, socket net.Conn) {
 		}
 		if out.Finish() != nil {
 			return
+		}
+	}
+}
+
+// delay ends early on an attention, so that a client can give up on a slow server.
+func (s *Server) delay(request pending) {
+	if s.latency > 0 && request.Kind != tds.Attention {
+		select {
+		case <-time.After(s.latency):
+		case <-request.ctx.Done():
 		}
 	}
 }

@@ -3,17 +3,18 @@ package standin
 import (
 	"cmp"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/engine"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqltype"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/tds"
 )
 
-// Fault is what a hook does to a request. The zero value lets it go on.
+// Fault is what a hook does to a request or a login. The zero value lets it go on.
 // The rows sent so far reach the client first.
 type Fault struct {
 	// Disconnect closes the socket.
 	Disconnect bool
-	// ErrorNumber ends the batch with that error and Message.
+	// ErrorNumber ends the batch, or refuses the login, with that error and Message.
 	ErrorNumber int32
 	Message     string
 }
@@ -28,9 +29,11 @@ func (f Fault) asError() *sqlerr.Error {
 	return nil
 }
 
-// Read is a point in a SELECT over one instance's changes, through its change table or a function.
+// Read is a point in a SELECT over a user table, or over an instance's change table or either function.
 type Read struct {
-	Login, Instance string
+	Login string
+	// One of Instance and Table is set, and Instance if the SELECT reads both. Table has no schema.
+	Instance, Table string
 	// Row counts from 0 in the result.
 	Row int
 }
@@ -42,8 +45,8 @@ func (s *Server) OnRead(hook func(Read) Fault) {
 		s.engine.OnRead(nil)
 		return
 	}
-	s.engine.OnRead(func(login, instance string, row int) *sqlerr.Error {
-		return hook(Read{login, instance, row}).asError()
+	s.engine.OnRead(func(login string, from engine.Subject, row int) *sqlerr.Error {
+		return hook(Read{login, from.Instance, from.Table, row}).asError()
 	})
 }
 
@@ -67,4 +70,15 @@ func (s *Server) faultFor(login string, request tds.Request) *sqlerr.Error {
 		text = sqltype.DecodeUTF16(request.Arguments[0].Value.Bytes())
 	}
 	return (*hook)(Request{login, text}).asError()
+}
+
+// OnLogin calls hook, with no lock held, before each login's password is checked. nil removes it.
+func (s *Server) OnLogin(hook func(login string) Fault) { s.loginHook.Store(&hook) }
+
+func (s *Server) faultForLogin(login string) *sqlerr.Error {
+	hook := s.loginHook.Load()
+	if hook == nil || *hook == nil {
+		return nil
+	}
+	return (*hook)(login).asError()
 }

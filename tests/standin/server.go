@@ -39,6 +39,10 @@ type Options struct {
 	NoTimeZoneID bool
 	// NullBitsInDeletes records NULL for NOT NULL bit columns in delete rows, as some servers do.
 	NullBitsInDeletes bool
+	// RowsPerSecond limits the result rows that each connection sends. The default is no limit.
+	RowsPerSecond int
+	// Latency is added to every request.
+	Latency time.Duration
 }
 
 // Server is a running stand-in. Its methods are safe for concurrent use.
@@ -48,6 +52,8 @@ type Server struct {
 	tls            *tls.Config
 	certificatePEM []byte
 	requestHook    atomic.Pointer[func(Request) Fault]
+	loginHook      atomic.Pointer[func(string) Fault]
+	latency        time.Duration
 
 	stop    context.CancelFunc
 	workers sync.WaitGroup
@@ -61,7 +67,10 @@ func Start(options Options) (*Server, error) {
 	if options.CaptureInterval < 0 {
 		return nil, errors.New("the capture interval must be positive")
 	}
-	s := &Server{connections: map[*connection]struct{}{}}
+	if options.RowsPerSecond < 0 || options.Latency < 0 {
+		return nil, errors.New("the row rate and the latency cannot be negative")
+	}
+	s := &Server{latency: options.Latency, connections: map[*connection]struct{}{}}
 	var err error
 	if !options.NoTLS {
 		if s.tls, s.certificatePEM, err = selfSignedTLS(); err != nil {
@@ -76,6 +85,7 @@ func Start(options Options) (*Server, error) {
 		TimeZone:          cmp.Or(options.TimeZone, time.UTC),
 		NoTimeZoneID:      options.NoTimeZoneID,
 		NullBitsInDeletes: options.NullBitsInDeletes,
+		RowsPerSecond:     options.RowsPerSecond,
 	}, firstDatabase)
 
 	ctx, stop := context.WithCancel(context.Background())

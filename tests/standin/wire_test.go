@@ -85,3 +85,45 @@ func TestRequestsAreSeenAndCounted(t *testing.T) {
 	admin.server.DropConnections()
 	require.Error(t, reader.conn.PingContext(t.Context()))
 }
+
+func TestLoginFaults(t *testing.T) {
+	server := start(t, standin.Options{}).server
+	server.OnLogin(func(login string) standin.Fault {
+		return standin.Fault{ErrorNumber: 40613, Message: "not now, " + login}
+	})
+	err := open(t, server.URL()).Ping()
+	requireError(t, 40613, err)
+	require.ErrorContains(t, err, "not now, sa")
+	server.OnLogin(func(string) standin.Fault { return standin.Fault{Disconnect: true} })
+	require.ErrorContains(t, open(t, server.URL()).Ping(), "EOF")
+	server.OnLogin(nil)
+	require.NoError(t, open(t, server.URL()).Ping())
+}
+
+func TestReadsNameTheirSubject(t *testing.T) {
+	c := startCapturing(t, narrow)
+	c.fill(1, 1)
+	reads := make(chan standin.Read, 9)
+	c.server.OnRead(func(read standin.Read) standin.Fault {
+		reads <- read
+		return standin.Fault{}
+	})
+	c.query(`SELECT id FROM dbo.T; SELECT TOP (0) id FROM t; SELECT 1 WHERE EXISTS (SELECT 1 FROM t);
+		SELECT id FROM cdc.fn_cdc_get_net_changes_dbo_t(` + wholeWindow + `, N'all')`)
+	require.Len(t, reads, 2)
+	require.Equal(t, standin.Read{Login: "sa", Table: "t"}, <-reads)
+	require.Equal(t, standin.Read{Login: "sa", Instance: "dbo_t"}, <-reads)
+}
+
+func TestSlowServer(t *testing.T) {
+	c := start(t, standin.Options{RowsPerSecond: 20_000, Latency: 50 * time.Millisecond})
+	c.capture(narrow)
+	c.fill(10_000, 10_000)
+	began := time.Now()
+	c.exec(`SELECT id FROM t`)
+	require.Greater(t, time.Since(began), 548*time.Millisecond)
+	require.Less(t, time.Since(began), 3*time.Second, "a sleep for each row would overrun")
+
+	_, err := standin.Start(standin.Options{RowsPerSecond: -1})
+	require.ErrorContains(t, err, "negative")
+}

@@ -50,7 +50,7 @@ func (c *compiler) captureSource(name objectName) *source {
 			changes := c.capture.changes[object.instance]
 			return rowSet{rows: changes.rows, to: changes.rows.End(), admit: changes.isKept}
 		})
-		src.mayRead, c.instance = c.selectGuard(object.table), c.capture.instances[object.instance].name
+		src.mayRead, c.subject = c.selectGuard(object.table), Subject{Instance: c.capture.instances[object.instance].name}
 	}
 	return src
 }
@@ -78,7 +78,7 @@ func (c *compiler) changeFunction(name objectName, arguments []expr) *source {
 	if !c.mayUse(x) || c.isDenied(object.table) {
 		panic(c.denied("SELECT", objectName{"cdc", placeholder + "..."}))
 	}
-	c.instance = x.name
+	c.subject = Subject{Instance: x.name}
 	first, last, filter := arguments[0].to(lsnType), arguments[1].to(lsnType), arguments[2].to(sqltype.Sized(sqltype.NVarChar, 30))
 
 	return storedSource(object.table, func(int) rowSet {

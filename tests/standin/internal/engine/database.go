@@ -25,6 +25,7 @@ type database struct {
 
 	readOnly, singleUser, allowSnapshot atomic.Bool
 	rowVersion                          atomic.Int64
+	retention                           atomic.Int64 // of the cleanup job, in minutes
 
 	// jobMu is held through each of the job's scans, so that none ends after the job was stopped.
 	jobMu      sync.Mutex
@@ -71,6 +72,7 @@ func newDatabase(e *Engine, name string) *database {
 	}})
 	db.capture.Store(&captureState{captureCatalog: &captureCatalog{}})
 	db.rowVersion.Store(2000)
+	db.retention.Store(defaultRetention)
 	return db
 }
 

@@ -51,7 +51,9 @@ func definition(node ast.Statement) func(definer) {
 		return func(d definer) { d.createTable(n) }
 	case *ast.CreateIndexStatement:
 		return func(d definer) {
-			d.alter(n.OnName, func(t *table) { t.addIndex(index{name: n.Name.Value, unique: n.Unique}, keyNames(n.Columns)) })
+			d.alter(n.OnName, func(t *table) {
+				t.addIndex(index{name: n.Name.Value, unique: n.Unique, clustered: n.Clustered != nil && *n.Clustered}, keyNames(n.Columns))
+			})
 		}
 	case *ast.AlterTableAddTableElementStatement:
 		return func(d definer) { d.alter(n.SchemaObjectName, func(t *table) { d.addElements(t, n.Definition) }) }
@@ -202,6 +204,7 @@ func (t *table) addColumn(col column) {
 	t.columns, t.width = append(t.columns, col), t.width+1
 }
 
+// keyNames drops ASC and DESC: an index is read either way, and promises no order without ORDER BY.
 func keyNames(columns []*ast.ColumnWithSortOrder) []string {
 	var names []string
 	for _, col := range columns {
@@ -225,6 +228,9 @@ func (t *table) addConstraint(node ast.Node, columnName string, firstNew int) {
 		names = []string{columnName}
 	}
 	x := index{name: fmt.Sprintf("UQ__%s__%X%d", t.name, t.id, len(t.indexes)), unique: true, constraint: true, primary: constraint.IsPrimaryKey}
+	if x.clustered = x.primary && t.findIndex(func(other index) bool { return other.clustered }) == nil; constraint.IndexType != nil {
+		x.clustered = constraint.IndexType.IndexTypeKind == "Clustered"
+	}
 	if x.primary {
 		x.name = "PK" + x.name[2:]
 		if t.primaryKey() != nil {

@@ -21,10 +21,14 @@ type Config struct {
 	TimeZone          *time.Location
 	NoTimeZoneID      bool
 	NullBitsInDeletes bool
+	RowsPerSecond     int
 }
 
-// ReadHook runs before each row of changes is sent. It returns the fault to inject, or nil.
-type ReadHook func(login, instance string, row int) *sqlerr.Error
+// Subject is what a statement reads: a capture instance's changes, or else a user table.
+type Subject struct{ Instance, Table string }
+
+// ReadHook runs before each row of a Subject is sent. It returns the fault to inject, or nil.
+type ReadHook func(login string, from Subject, row int) *sqlerr.Error
 
 // Usage counts the work done for one login.
 type Usage struct {

@@ -46,8 +46,8 @@ type compiler struct {
 	*Session
 	batch *batch
 	scope *scope
-	// instance names the capture instance whose changes the statement reads, outside EXISTS.
-	instance string
+	// subject leaves out what is read inside EXISTS.
+	subject Subject
 }
 
 func (s *Session) compiler(b *batch) *compiler { return &compiler{Session: s, batch: b} }

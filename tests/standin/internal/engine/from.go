@@ -83,6 +83,9 @@ func (c *compiler) namedSource(name objectName, dirty bool) *source {
 	if t := c.contents.catalog.tables[name.key()]; t != nil {
 		src := c.tableSource(t, dirty)
 		src.mayRead = c.selectGuard(t)
+		if c.subject == (Subject{}) {
+			c.subject.Table = t.name
+		}
 		return src
 	}
 	if src := c.captureSource(name); src != nil {

@@ -160,7 +160,7 @@ func (x *instance) width() int { return slotFirstCaptured + len(x.captured) }
 
 func (x *instance) changeTable() *table {
 	return &table{
-		objectName: objectName{"cdc", x.name + "_CT"}, id: x.id, indexes: []index{{slots: changeKey, unique: true}},
+		objectName: objectName{"cdc", x.name + "_CT"}, id: x.id, indexes: []index{{slots: changeKey, unique: true, clustered: true}},
 		columns: slices.Concat(changeColumns[:slotCommandID], x.storedColumns(), changeColumns[slotCommandID:]),
 	}
 }
@@ -234,4 +234,5 @@ func (db *database) removeInstances(matches func(*instance) bool) {
 func (db *database) disableCapture() {
 	db.capture.Store(&captureState{captureCatalog: &captureCatalog{}})
 	db.log = nil
+	db.retention.Store(defaultRetention)
 }

@@ -145,7 +145,7 @@ var jobHelp = slices.Concat(columnsOf(sqltype.Of(sqltype.GUID), "job_id"), colum
 	columnsOf(sqltype.SysName, "job_name"), columnsOf(intType, "maxtrans", "maxscans"), columnsOf(bitType, "continuous"),
 	columnsOf(bigintType, "pollinginterval", "retention", "threshold"))
 
-// helpJobs reports the server's default settings, whatever the stand-in's own job does.
+// helpJobs reports the retention and the server's other defaults, whatever the stand-in's own job does.
 func (s *Session) helpJobs(*invocation) {
 	s.requireCaptureOwner()
 	job := func(kind string, maxTransactions, maxScans int, interval, retention, threshold int64) []sqltype.Value {
@@ -155,7 +155,7 @@ func (s *Session) helpJobs(*invocation) {
 			sqltype.FromInt(sqltype.BigInt, interval), sqltype.FromInt(sqltype.BigInt, retention), sqltype.FromInt(sqltype.BigInt, threshold),
 		}
 	}
-	s.sendResult(jobHelp, [][]sqltype.Value{job("capture", 500, 10, 5, 0, 0), job("cleanup", 0, 0, 0, 4320, 5000)})
+	s.sendResult(jobHelp, [][]sqltype.Value{job("capture", 500, 10, 5, 0, 0), job("cleanup", 0, 0, 0, s.db.retention.Load(), 5000)})
 }
 
 // typeFacts gives a type's name, length, precision, radix, scale and time precision, as INFORMATION_SCHEMA does.
@@ -189,6 +189,7 @@ var (
 	columnsView = describe("sys", "columns", columnsOf(intType, "object_id"), columnsOf(sqltype.SysName, "name"),
 		columnsOf(intType, "column_id"), columnsOf(tinyintType, "precision", "scale"), columnsOf(sqltype.SysName, "collation_name"),
 		columnsOf(bitType, "is_nullable", "is_identity", "is_computed"))
+	partitionsView = describe("sys", "partitions", columnsOf(intType, "object_id", "index_id"), columnsOf(bigintType, "rows"))
 )
 
 func (c *compiler) systemView(name objectName) *source {
@@ -197,6 +198,8 @@ func (c *compiler) systemView(name objectName) *source {
 		return listSource(databasesView, c.listDatabases)
 	case tablesView.objectName:
 		return listSource(tablesView, c.listTables)
+	case partitionsView.objectName:
+		return listSource(partitionsView, c.listPartitions)
 	case columnsView.objectName:
 		byObjectID := columnsView.clone()
 		byObjectID.indexes = []index{{slots: []int{0}}}
@@ -230,6 +233,31 @@ func (s *Session) visibleTables() []*table {
 func (s *Session) listTables() (rows [][]sqltype.Value) {
 	for _, t := range s.visibleTables() {
 		rows = append(rows, []sqltype.Value{sqltype.FromString(t.name), intValue(t.id), sqltype.FromBool(len(s.capture.byTable[t.id]) > 0)})
+	}
+	return rows
+}
+
+// listPartitions has a row for each index, so a sum that ignores index_id is too high, as on the server.
+func (s *Session) listPartitions() (rows [][]sqltype.Value) {
+	for _, t := range s.visibleTables() {
+		var stored store.Index
+		indexes := t.indexes
+		if t.id >= firstCaptureObjectID {
+			stored = s.capture.changes[s.capture.objects[t.key()].instance].rows
+		} else {
+			stored, indexes = s.contents.rows[t.number()].indexes[0], indexes[1:]
+		}
+		ids := []int{0} // a heap, unless an index is clustered
+		for _, x := range indexes {
+			if x.clustered {
+				ids[0] = 1
+			} else {
+				ids = append(ids, len(ids)+1)
+			}
+		}
+		for _, id := range ids {
+			rows = append(rows, []sqltype.Value{intValue(t.id), intValue(id), sqltype.FromInt(sqltype.BigInt, int64(stored.Len()))})
+		}
 	}
 	return rows
 }

@@ -135,9 +135,9 @@ func (c *compiler) predicate(node ast.BooleanExpression) predicate {
 	case *ast.BooleanLikeExpression:
 		return c.like(n).negatedIf(n.NotDefined)
 	case *ast.ExistsPredicate:
-		instance := c.instance
+		subject := c.subject
 		open := c.subquery(n.Subquery).plan(nil)
-		c.instance = instance
+		c.subject = subject
 		return func() truth { return truthOf(open()() != nil) }
 	}
 	panic(unmodelledNode(node))

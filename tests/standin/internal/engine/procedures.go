@@ -24,6 +24,10 @@ var procedures = map[string]procedure{
 	"sp_cdc_disable_table": {
 		[]variable{nameParameter("@source_schema"), nameParameter("@source_name"), nameParameter("@capture_instance")}, 3, (*Session).disableTable,
 	},
+	"sp_cdc_change_job": {[]variable{
+		nameParameter("@job_type"), {name: "@maxtrans", typ: intType}, {name: "@maxscans", typ: intType}, {name: "@continuous", typ: bitType},
+		{name: "@pollinginterval", typ: bigintType}, {name: "@retention", typ: bigintType},
+	}, 0, (*Session).changeJob},
 	"sp_cdc_scan":      {run: (*Session).scanNow},
 	"sp_cdc_stop_job":  {[]variable{nameParameter("@job_type")}, 0, func(s *Session, in *invocation) { s.setJobStopped(in, true) }},
 	"sp_cdc_start_job": {[]variable{nameParameter("@job_type")}, 0, func(s *Session, in *invocation) { s.setJobStopped(in, false) }},
@@ -204,6 +208,27 @@ func (s *Session) setJobStopped(in *invocation, stopped bool) {
 		panic(sqlerr.Unmodelled("the %s job", kind))
 	}
 	s.db.setJobStopped(stopped)
+}
+
+// The cleanup job's retention, in minutes.
+const (
+	defaultRetention = 4320
+	longestRetention = 52494800
+)
+
+func (s *Session) changeJob(in *invocation) {
+	s.requireCaptureOwner()
+	isGiven := func(name string) bool { return in.value(name) != sqltype.Null }
+	if fold(in.text("@job_type")) != "cleanup" || !isGiven("@retention") ||
+		slices.ContainsFunc([]string{"@maxtrans", "@maxscans", "@continuous", "@pollinginterval"}, isGiven) {
+		panic(sqlerr.Unmodelled("any change of a job but the cleanup job's retention"))
+	}
+	minutes := in.value("@retention").Int()
+	if minutes < 1 || minutes > longestRetention {
+		panic(sqlerr.Statement(22994, "The retention value specified for the Change Data Capture cleanup process "+
+			"must be greater than 0 and less than or equal to %d.", longestRetention))
+	}
+	s.db.retention.Store(minutes)
 }
 
 // cleanUp raises an instance's start, and only then removes the rows below it.

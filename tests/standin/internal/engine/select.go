@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"time"
+
 	"github.com/sqlc-dev/teesql/ast"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
@@ -15,7 +17,7 @@ func (c *compiler) selectStatement(node *ast.SelectStatement) func() {
 	if targets := c.assignedVariables(node.QueryExpression); targets != nil {
 		return func() { c.assignRows(open, targets) }
 	}
-	return func() { c.sendRows(q.columns, open, c.instance) }
+	return func() { c.sendRows(q.columns, open, c.subject) }
 }
 
 func (c *compiler) assignedVariables(node ast.QueryExpression) (targets []*variable) {
@@ -46,22 +48,49 @@ func (s *Session) assignRows(open opener, targets []*variable) {
 }
 
 // sendRows describes the columns before it fetches, so that run-time errors arrive where the server's do.
-func (s *Session) sendRows(columns []tds.Column, open opener, instance string) {
+func (s *Session) sendRows(columns []tds.Column, open opener, from Subject) {
 	s.out.Columns(columns)
 	truncate := s.textSizeLimiter(columns)
 	count, next := 0, open()
 	for row := next(); row != nil; row = next() {
-		if hook := s.engine.readHook.Load(); hook != nil && instance != "" {
+		if hook := s.engine.readHook.Load(); hook != nil && from != (Subject{}) {
 			s.out.SendFullPackets()
-			if fault := (*hook)(s.login, instance, count); fault != nil {
+			if fault := (*hook)(s.login, from, count); fault != nil {
 				panic(fault)
 			}
 			s.checkIn()
 		}
+		s.pace(count == 0)
 		s.out.Row(truncate(row[:len(columns)]))
 		count++
 	}
 	s.doneSending(count)
+}
+
+// pace holds a row back until it is due under Config.RowsPerSecond.
+func (s *Session) pace(firstRow bool) {
+	const shortestSleep, longestCatchUp = time.Millisecond, 50 * time.Millisecond
+	rate := s.engine.config.RowsPerSecond
+	if rate == 0 {
+		return
+	}
+	// Sleeps overrun, so a result may catch up a little. Idle time earns nothing.
+	earliest := time.Now()
+	if !firstRow {
+		earliest = earliest.Add(-longestCatchUp)
+	}
+	if s.rowDue.Before(earliest) {
+		s.rowDue = earliest
+	}
+	s.rowDue = s.rowDue.Add(time.Second / time.Duration(rate))
+	if time.Until(s.rowDue) >= shortestSleep {
+		s.out.SendFullPackets()
+		select {
+		case <-time.After(time.Until(s.rowDue)):
+		case <-s.ctx.Done():
+			panic(errCancelled)
+		}
+	}
 }
 
 // textSizeLimiter returns a function that cuts a row's large values as SET TEXTSIZE says.

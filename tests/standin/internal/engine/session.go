@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqltype"
@@ -30,6 +31,7 @@ type Session struct {
 	options  options
 	batches  map[batchKey]*batch
 	appLocks []*appLock
+	rowDue   time.Time
 
 	// These are worked out once for each catalog.
 	knownIdentities []string

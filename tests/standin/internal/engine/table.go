@@ -36,6 +36,7 @@ type index struct {
 	slots           []int
 	unique, primary bool
 	constraint      bool
+	clustered       bool // shows only in sys.partitions
 }
 
 type table struct {

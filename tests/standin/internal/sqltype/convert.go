@@ -127,6 +127,8 @@ func unfitted(from, to Type, style int) Conversion {
 		return func(v Value) Value { return to.FromTime(from.Time(v)) }
 	case f.IsInteger() && t.IsBinary():
 		return func(v Value) Value { return integerBytes(v, to) }
+	case f.HasTimeScale() && t.IsBinary():
+		return func(v Value) Value { return FromBytes([]byte{byte(from.Scale)}) + v[1:] }
 	case f.IsBinary() && t.IsInteger():
 		return func(v Value) Value { return fit(reversed(v), to.Size(), "\x00") }
 	case f.IsBinary() && t == GUID:

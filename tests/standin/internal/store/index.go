@@ -33,6 +33,14 @@ func (p Position) Before(q Position) bool {
 // End is the position after the last row.
 func (x Index) End() Position { return Position{leaf: len(x.leaves)} }
 
+// Len counts the rows.
+func (x Index) Len() (n int) {
+	for _, l := range x.leaves {
+		n += len(l.rows)
+	}
+	return n
+}
+
 // First returns the first row, or the empty row.
 func (x Index) First() sqltype.Row { return x.At(Position{}) }
 
