@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	_ "github.com/microsoft/go-mssqldb" // for setting tables up
+
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin"
 )
 
