@@ -63,12 +63,14 @@ func BenchmarkServe(b *testing.B) {
 		"change table": columns + `v FROM cdc.dbo_t_CT` + inKeyOrder,
 		"cast":         columns + `CAST(v AS nvarchar(20)) FROM cdc.dbo_t_CT` + inKeyOrder,
 		"function":     columns + `v FROM ` + allChanges + ` ORDER BY __$start_lsn, __$seqval, __$operation`,
+		"net":          `SELECT __$start_lsn, __$operation, id, n, v FROM ` + netChanges + ` ORDER BY __$start_lsn`,
+		"net, joined":  `SELECT c.__$start_lsn, c.id, c.n, n.v FROM ` + allChanges + ` c LEFT JOIN ` + netChanges + ` n ON n.id = c.id`,
 		"join":         columns + `v, tran_end_time FROM cdc.dbo_t_CT JOIN cdc.lsn_time_mapping ON start_lsn = __$start_lsn` + inKeyOrder,
 	} {
 		b.Run(name, func(b *testing.B) {
 			socket := rawConnection(b, c.server)
 			for b.Loop() {
-				require.Greater(b, socket.drain(b, text), 50*rows)
+				require.Greater(b, socket.drain(b, text), 40*rows)
 			}
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N)/rows, "ns/row")
 		})

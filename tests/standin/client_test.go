@@ -167,5 +167,6 @@ const (
 	narrow      = "id int PRIMARY KEY, v varchar(20)"
 	wholeWindow = "sys.fn_cdc_get_min_lsn('dbo_t'), sys.fn_cdc_get_max_lsn()"
 	allChanges  = "cdc.fn_cdc_get_all_changes_dbo_t(" + wholeWindow + ", N'all update old')"
+	netChanges  = "cdc.fn_cdc_get_net_changes_dbo_t(" + wholeWindow + ", N'all')"
 	inKeyOrder  = " ORDER BY __$start_lsn, __$command_id, __$seqval, __$operation"
 )

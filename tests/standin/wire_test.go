@@ -109,7 +109,7 @@ func TestReadsNameTheirSubject(t *testing.T) {
 		return standin.Fault{}
 	})
 	c.query(`SELECT id FROM dbo.T; SELECT TOP (0) id FROM t; SELECT 1 WHERE EXISTS (SELECT 1 FROM t);
-		SELECT id FROM cdc.fn_cdc_get_net_changes_dbo_t(` + wholeWindow + `, N'all')`)
+		SELECT id FROM ` + netChanges)
 	require.Len(t, reads, 2)
 	require.Equal(t, standin.Read{Login: "sa", Table: "t"}, <-reads)
 	require.Equal(t, standin.Read{Login: "sa", Instance: "dbo_t"}, <-reads)

@@ -224,7 +224,8 @@ func (s *Session) sendResult(columns []column, rows [][]sqltype.Value) {
 	}
 	s.out.Columns(described)
 	truncate := s.textSizeLimiter(described)
-	for _, row := range rows {
+	for i, row := range rows {
+		s.pace(i == 0)
 		s.out.Row(truncate(row))
 	}
 	s.doneSending(len(rows))

@@ -74,75 +74,84 @@ func (c *compiler) changeFunction(name objectName, arguments []expr) *source {
 	if len(arguments) != 3 {
 		panic(insufficientArguments(name.String()))
 	}
-	x, placeholder := c.capture.instances[object.instance], object.table.name[:len("fn_cdc_get_all_changes_")]
+	x := c.capture.instances[object.instance]
 	if !c.mayUse(x) || c.isDenied(object.table) {
-		panic(c.denied("SELECT", objectName{"cdc", placeholder + "..."}))
+		panic(c.denied("SELECT", objectName{"cdc", object.placeholder() + "..."}))
 	}
 	c.subject = Subject{Instance: x.name}
 	first, last, filter := arguments[0].to(lsnType), arguments[1].to(lsnType), arguments[2].to(sqltype.Sized(sqltype.NVarChar, 30))
 
-	return storedSource(object.table, func(int) rowSet {
+	load := func() *window {
 		c.noteRead()
-		from, to, option := first.eval(), last.eval(), strings.TrimSpace(fold(textOf(filter.eval())))
-		oldest := c.capture.minLSN(object.instance)
-		if oldest == sqltype.Null || from < oldest || from > to || to > c.capture.maxLSN() || !slices.Contains(filterOptions[object.kind], option) {
-			panic(insufficientArguments("cdc." + placeholder + " ... "))
-		}
-		changes := c.capture.changes[object.instance]
-		// No LSN lies between to and to with a byte added.
-		set := rowSet{changes.rows, firstAt(changes.rows, from), firstAt(changes.rows, to+"\x00"), changes.isKept}
-		switch {
-		case object.kind == netChangesObject:
-			set = allOf(c.netChanges(x, set.rows.Range(set.from, set.to), option))
-			set.admit = changes.isKept
-		case option == "all":
-			set.admit = func(row sqltype.Row) bool { return row.At(slotOperation) != opBeforeUpdate && changes.isKept(row) }
-		}
-		return set
-	})
+		return c.window(functionCall{object, first.eval(), last.eval(), filter.eval()})
+	}
+	src := storedSource(object.table, func(int) rowSet { return load().rowSet })
+	if x.supportsNet {
+		key := x.keyColumns()
+		src.stored.lookup = &keyLookup{key, func(values []sqltype.Value) rowSet { return c.rowsWithKey(load(), key, values) }}
+	}
+	return src
 }
+
+// functionCall is a query function with its arguments.
+type functionCall struct {
+	captureObject
+	from, to, option sqltype.Value
+}
+
+// window is the result of a functionCall.
+type window struct {
+	rowSet
+	byKey *keyIndex // made at the first lookup
+}
+
+// window evaluates a call once in a statement, however often a join or a subquery comes back to it.
+func (s *Session) window(call functionCall) *window {
+	if w := s.windows[call]; w != nil {
+		return w
+	}
+	from, to, option := call.from, call.to, strings.TrimSpace(fold(textOf(call.option)))
+	oldest := s.capture.minLSN(call.instance)
+	if oldest == sqltype.Null || from < oldest || from > to || to > s.capture.maxLSN() || !slices.Contains(filterOptions[call.kind], option) {
+		panic(insufficientArguments("cdc." + call.placeholder() + " ... "))
+	}
+	changes := s.capture.changes[call.instance]
+	// No LSN lies between to and to with a byte added.
+	set := rowSet{changes.rows, firstAt(changes.rows, from), firstAt(changes.rows, to+"\x00"), changes.isKept}
+	switch {
+	case call.kind == netChangesObject:
+		set = allOf(s.netChanges(s.capture.instances[call.instance], set, option))
+		set.admit = changes.isKept
+	case option == "all":
+		set.admit = func(row sqltype.Row) bool { return row.At(slotOperation) != opBeforeUpdate && changes.isKept(row) }
+	}
+	w := &window{rowSet: set}
+	s.windows[call] = w
+	return w
+}
+
+// placeholder is how the server's errors name a query function.
+func (o captureObject) placeholder() string { return o.table.name[:len("fn_cdc_get_all_changes_")] }
 
 func insufficientArguments(function string) *sqlerr.Error {
 	return sqlerr.Batch(313, "An insufficient number of arguments were supplied for the procedure or function %s.", function).Level(16, 3)
 }
 
 // netChanges folds a window into one row for each key, laid out and ordered as in the change table.
-func (s *Session) netChanges(x *instance, window store.Range, option string) store.Index {
-	type entry struct {
-		row      sqltype.Row
-		sequence int
-	}
-	var entries []entry
-	for row := window.PopFirst(); row != ""; row = window.PopFirst() {
-		s.examine()
-		entries = append(entries, entry{row, len(entries)})
-	}
-	var keySlots []int
-	for _, position := range x.keys {
-		keySlots = append(keySlots, slotFirstCaptured+position)
-	}
-	byKey := x.changeTable().orderBy(keySlots)
-	slices.SortFunc(entries, func(a, b entry) int {
-		if order := byKey(a.row, b.row); order != 0 {
-			return order
+func (s *Session) netChanges(x *instance, changes rowSet, option string) store.Index {
+	byKey, net := s.indexByKey(changes, x.keyColumns()), store.Index{}.Edit()
+	for i, last := range byKey.entries {
+		if last.superseded {
+			continue
 		}
-		return a.sequence - b.sequence
-	})
-
-	results := make([]sqltype.Row, len(entries)) // each at the place of its key's last change
-	for len(entries) > 0 {
-		n, mask := 0, newMask(len(x.captured))
-		for ; n < len(entries) && (n == 0 || byKey(entries[0].row, entries[n].row) == 0); n++ {
-			for i, bits := range []byte(entries[n].row.At(slotMask).Bytes()) {
-				mask[i] |= bits
+		first, mask := last.row, newMask(len(x.captured))
+		for ; i >= 0; i = byKey.entries[i].previous {
+			first = byKey.entries[i].row
+			for j, bits := range []byte(first.At(slotMask).Bytes()) {
+				mask[j] |= bits
 			}
 		}
-		results[entries[n-1].sequence] = netRow(entries[0].row.At(slotOperation), entries[n-1].row.Unpack(x.width()), mask, option)
-		entries = entries[n:]
-	}
-	net := store.Index{}.Edit()
-	for _, row := range results {
-		if row != "" {
+		if row := netRow(first.At(slotOperation), last.row.Unpack(x.width()), mask, option); row != "" {
 			net.Append(row)
 		}
 	}

@@ -106,7 +106,7 @@ func (c *compiler) tableSource(t *table, dirty bool) *source {
 }
 
 func storedSource(t *table, load func(index int) rowSet) *source {
-	return &source{name: t.name, columns: t.columns, stored: &storedRows{t.indexes, load}}
+	return &source{name: t.name, columns: t.columns, stored: &storedRows{indexes: t.indexes, load: load}}
 }
 
 func derivedSource(q *query, alias *ast.Identifier, names []*ast.Identifier) *source {

@@ -156,6 +156,15 @@ func (x *instance) storedColumns() []column {
 	return columns
 }
 
+// keyColumns needs supportsNet, without which the key may not be captured.
+func (x *instance) keyColumns() (key []column) {
+	stored := x.storedColumns()
+	for _, position := range x.keys {
+		key = append(key, stored[position])
+	}
+	return key
+}
+
 func (x *instance) width() int { return slotFirstCaptured + len(x.captured) }
 
 func (x *instance) changeTable() *table {
@@ -165,7 +174,7 @@ func (x *instance) changeTable() *table {
 	}
 }
 
-// function describes a query function, through which only __$start_lsn can be sought.
+// function describes a query function, whose rows are in the order of __$start_lsn only.
 func (x *instance) function(id int32, kind string, slots ...int) *table {
 	t := &table{objectName: objectName{"cdc", "fn_cdc_get_" + kind + "_changes_" + x.name}, id: id, indexes: []index{{slots: changeKey[:1]}}}
 	for _, slot := range slots {

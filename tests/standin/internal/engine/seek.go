@@ -14,6 +14,8 @@ type storedRows struct {
 	indexes []index
 	// load runs at the first fetch, and gives the rows in the order of one of the indexes.
 	load func(index int) rowSet
+	// lookup, if set, stands in for load when a whole key is given. Such a source has one index.
+	lookup *keyLookup
 }
 
 type rowSet struct {
@@ -37,6 +39,7 @@ type bound struct {
 	relation relation
 	value    func() sqltype.Value // nil for IS NULL
 	order    sqltype.Comparison
+	typ      sqltype.Type // of the value
 }
 
 // orderTerm is a term of ORDER BY. Its origin is zero unless it is just a column.
@@ -64,7 +67,7 @@ func (c *compiler) conjuncts(node ast.BooleanExpression) []conjunct {
 		}
 	case *ast.BooleanIsNullExpression:
 		if e, reach := c.measured(n.Expression); !n.IsNot && e.typ.Kind.IsOrdered() {
-			return []conjunct{{isNull(e), reach, &bound{e.origin, equal, nil, e.typ.Order()}}}
+			return []conjunct{{isNull(e), reach, &bound{e.origin, equal, nil, e.typ.Order(), e.typ}}}
 		}
 	}
 	c.scope.reach = -1
@@ -88,7 +91,7 @@ func (c *compiler) comparison(r relation, first, second ast.ScalarExpression) co
 	a, b = alignCollations(a, b)
 	part := conjunct{test: compare(r, a, b), reach: aReach}
 	if aReach > bReach && r != less|greater && sqltype.KeepsOrder(a.typ, b.typ) {
-		part.bound = &bound{a.origin, r, b.eval, sqltype.Compare(a.typ, b.typ)}
+		part.bound = &bound{a.origin, r, b.eval, sqltype.Compare(a.typ, b.typ), b.typ}
 	}
 	return part
 }
@@ -158,8 +161,9 @@ func (c *compiler) access(src *source, order []orderTerm) (func() stepper, int) 
 	bounds := slices.Concat(plan.equal, plan.ranges)
 	residual := slices.DeleteFunc(slices.Clone(src.matching), func(part conjunct) bool { return slices.Contains(bounds, part.bound) })
 	s, keys := c.Session, make([]sqltype.Value, len(bounds))
+	load := planLookup(src)
 	open := func() stepper {
-		set := src.stored.load(plan.index)
+		set := load(plan.index)
 		for i, b := range bounds {
 			if b.value != nil {
 				if keys[i] = b.value(); keys[i] == sqltype.Null {

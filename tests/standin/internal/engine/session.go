@@ -39,6 +39,9 @@ type Session struct {
 	knownColumns    store.Index
 	columnsIn       catalogs
 
+	// windows lasts for one statement.
+	windows map[functionCall]*window
+
 	rowCount     int64
 	lastError    int32
 	lastIdentity expr
@@ -88,7 +91,8 @@ func (e *Engine) Connect(request tds.Login, out *tds.Response, disconnect func()
 func (e *Engine) newSession(db *database, login string) *Session {
 	s := &Session{
 		engine: e, id: 50 + e.lastID.Add(1)%30000, login: login, home: db, options: defaultOptions,
-		batches: map[batchKey]*batch{}, ctx: context.Background(), lastIdentity: constant(intType, sqltype.Null),
+		batches: map[batchKey]*batch{}, windows: map[functionCall]*window{},
+		ctx: context.Background(), lastIdentity: constant(intType, sqltype.Null),
 	}
 	s.enter(db)
 	return s
@@ -121,6 +125,7 @@ func (s *Session) releaseAll() {
 func (s *Session) Execute(ctx context.Context, request tds.Request, fault *sqlerr.Error) (stayOpen bool) {
 	s.ctx, s.nesting, s.abandoned = ctx, 0, false
 	s.counters.requests.Add(1)
+	defer clear(s.windows) // an idle connection should not hold a large result
 	defer func() {
 		// A defect here should fail the test that met it, with a message, and not end the whole process.
 		if r := recover(); r != nil {

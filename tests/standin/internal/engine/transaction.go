@@ -42,6 +42,7 @@ type view struct {
 
 // refreshView moves the session on to the newest committed state, or to its own uncommitted one.
 func (s *Session) refreshView() {
+	clear(s.windows)
 	s.view = view{s.db.contents.Load(), s.db.capture.Load()}
 	switch tx := s.tx; {
 	case tx == nil:

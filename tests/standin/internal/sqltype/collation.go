@@ -162,6 +162,25 @@ func (c *Collation) Compare(a, b string) int {
 	return cmp.Or(cmp.Compare(len(a), len(b)), byAccent, byCase)
 }
 
+// appendIdentity appends what Compare looks at in a text.
+func (c *Collation) appendIdentity(dst []byte, text string) []byte {
+	text = strings.TrimRight(text, " ")
+	if c.binary {
+		return append(dst, text...)
+	}
+	for _, r := range text {
+		lower := unicode.ToLower(r)
+		if !c.ignoreCase {
+			dst = binary.AppendVarint(dst, int64(r-lower))
+		}
+		if c.ignoreAccent {
+			lower = letterWeight(lower)
+		}
+		dst = binary.AppendUvarint(dst, uint64(lower))
+	}
+	return dst
+}
+
 // letterWeight drops accents and puts punctuation before digits and letters.
 func letterWeight(r rune) rune {
 	if r >= utf8.RuneSelf {

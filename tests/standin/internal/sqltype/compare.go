@@ -3,6 +3,7 @@ package sqltype
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
 )
@@ -25,6 +26,39 @@ func Compare(a, b Type) Comparison {
 		}
 		return compare(x, y)
 	}
+}
+
+// AppendIdentity appends bytes that two values of the type share exactly if they are equal.
+func (t Type) AppendIdentity(dst []byte, v Value) []byte {
+	if v == Null {
+		return dst
+	}
+	dst = append(dst, marker...)
+	switch k := t.Kind; {
+	case k.IsString():
+		return t.Collation.appendIdentity(dst, t.decode(v))
+	case k.IsBinary():
+		return append(dst, strings.TrimRight(v.Bytes(), "\x00")...)
+	case k == DateTimeOffset:
+		return append(dst, v[1:len(v)-2]...) // UTC, without the offset
+	case k.IsFloat() && t.Float(v) == 0:
+		return dst // of either sign
+	case k == Variant:
+		return appendVariantIdentity(dst, v)
+	}
+	return append(dst, v.Bytes()...)
+}
+
+func appendVariantIdentity(dst []byte, v Value) []byte {
+	base, v := Unwrap(v)
+	dst = append(dst, byte(variantFamily(base.Kind)))
+	switch {
+	case base.Kind.IsNumber():
+		return append(dst, base.Decimal(v).String()...)
+	case base.Kind.IsTemporal():
+		return base.Time(v).UTC().AppendFormat(dst, time.RFC3339Nano)
+	}
+	return base.AppendIdentity(dst, v)
 }
 
 // KeepsOrder tells whether an index on a column can be searched for a value of another type.
