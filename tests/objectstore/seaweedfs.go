@@ -1,0 +1,62 @@
+//go:build interop
+
+package objectstore
+
+import (
+	"bytes"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+const identities = `{"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List"],
+	"credentials": [{"accessKey": "` + AccessKey + `", "secretKey": "` + SecretKey + `"}]}]}`
+
+func serve(t testing.TB) string {
+	dir := t.TempDir()
+	config := filepath.Join(dir, "identities.json")
+	require.NoError(t, os.WriteFile(config, []byte(identities), 0o600))
+
+	ports := freePorts(t, 8)
+	command := exec.Command("weed", "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-dir="+dir,
+		"-master.peers=none", "-master.volumeSizeLimitMB=256", "-volume.max=32", "-volume.minFreeSpace=0",
+		"-s3", "-s3.config="+config, "-s3.port.iceberg=0", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock")
+	for i, flag := range []string{"s3.port", "s3.port.grpc", "master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc"} {
+		command.Args = append(command.Args, fmt.Sprintf("-%s=%d", flag, ports[i]))
+	}
+	var log bytes.Buffer
+	command.Dir, command.Stdout, command.Stderr = dir, &log, &log
+	require.NoError(t, command.Start(), "SeaweedFS must be on PATH: see .ci/install-interop.sh")
+	t.Cleanup(func() {
+		_ = command.Process.Kill() // fails only if it has exited
+		_ = command.Wait()         // reports the kill
+		if t.Failed() {
+			t.Log(log.String())
+		}
+	})
+
+	endpoint := fmt.Sprint("http://127.0.0.1:", ports[0])
+	require.Eventually(t, func() bool {
+		response, err := http.Get(endpoint + "/status")
+		return err == nil && response.Body.Close() == nil
+	}, time.Minute, 20*time.Millisecond, "SeaweedFS did not start")
+	return endpoint
+}
+
+// freePorts holds each port until it has them all, so that they differ.
+func freePorts(t testing.TB, n int) (ports []int) {
+	for range n {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		defer listener.Close()
+		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
+	}
+	return ports
+}

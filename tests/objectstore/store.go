@@ -1,0 +1,90 @@
+// Package objectstore starts an S3 endpoint on loopback for a test: gofakes3 in
+// this process, or SeaweedFS under the build tag interop.
+package objectstore
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/stretchr/testify/require"
+)
+
+// What a client needs besides Store.Endpoint.
+const (
+	Bucket    = "lake"
+	Region    = "us-east-1"
+	AccessKey = "test-access-key"
+	SecretKey = "test-secret-not-for-logs"
+)
+
+// Store is an endpoint that has one bucket, at first empty.
+type Store struct {
+	Endpoint string
+	client   *s3.Client
+	t        testing.TB
+}
+
+// Start starts a Store that lasts as long as the test.
+func Start(t testing.TB) *Store {
+	t.Helper()
+	s := &Store{Endpoint: serve(t), t: t}
+	s.client = s3.New(s3.Options{
+		Region:       Region,
+		BaseEndpoint: &s.Endpoint,
+		UsePathStyle: true,
+		Credentials:  credentials.NewStaticCredentialsProvider(AccessKey, SecretKey, ""),
+	})
+	_, err := s.client.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: aws.String(Bucket)})
+	require.NoError(t, err)
+	return s
+}
+
+// Env returns the environment variables that point an example at the store.
+func (s *Store) Env() []string {
+	return []string{
+		"S3_BUCKET=" + Bucket, "S3_ENDPOINT=" + s.Endpoint, "AWS_REGION=" + Region, "AWS_EC2_METADATA_DISABLED=true",
+		"AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey,
+	}
+}
+
+// Keys returns the keys of all objects, in order.
+func (s *Store) Keys() (keys []string) {
+	s.t.Helper()
+	for pages := s3.NewListObjectsV2Paginator(s.client, &s3.ListObjectsV2Input{Bucket: aws.String(Bucket)}); pages.HasMorePages(); {
+		page, err := pages.NextPage(s.t.Context())
+		require.NoError(s.t, err)
+		for _, object := range page.Contents {
+			keys = append(keys, *object.Key)
+		}
+	}
+	return keys
+}
+
+// Read returns an object's bytes.
+func (s *Store) Read(key string) []byte {
+	s.t.Helper()
+	object, err := s.client.GetObject(s.t.Context(), &s3.GetObjectInput{Bucket: aws.String(Bucket), Key: &key})
+	require.NoError(s.t, err)
+	defer object.Body.Close()
+	body, err := io.ReadAll(object.Body)
+	require.NoError(s.t, err)
+	return body
+}
+
+// Download copies every object into a new directory, which it returns.
+func (s *Store) Download() string {
+	s.t.Helper()
+	dir := s.t.TempDir()
+	for _, key := range s.Keys() {
+		require.True(s.t, filepath.IsLocal(key), key)
+		path := filepath.Join(dir, key)
+		require.NoError(s.t, os.MkdirAll(filepath.Dir(path), 0o700))
+		require.NoError(s.t, os.WriteFile(path, s.Read(key), 0o600))
+	}
+	return dir
+}
