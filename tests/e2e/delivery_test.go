@@ -275,12 +275,7 @@ func TestCheckpointWaitsForTheOldestBatchInFlight(t *testing.T) {
 	stuck := pipeline.With(settings{"max_in_flight": 3})
 	stuck.Threads = 3
 	stuck.Processors = []string{`sleep: {duration: '${! if this.key.id == 2 { "1h" } else { "0s" } }'}`}
-	run := stuck.Start(func(_ context.Context, batch []message, _ service.MessageBatch) error {
-		if batch[0].Brief() == "insert 2" {
-			return errors.New("let go by the shutdown")
-		}
-		return nil
-	})
+	run := stuck.Start(refuse("insert 2"))
 	assert.ElementsMatch(t, append(inserts(3, 6), "insert 1"), harness.Briefs(run.Await(5)))
 	run.Abort()
 

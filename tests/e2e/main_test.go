@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 
@@ -60,6 +61,16 @@ func acceptThenHang(n int) (harness.Output, <-chan struct{}) {
 		<-ctx.Done()
 		return ctx.Err()
 	}, hanging
+}
+
+// refuse rejects the batch that starts with a certain message.
+func refuse(brief string) harness.Output {
+	return func(_ context.Context, batch []message, _ service.MessageBatch) error {
+		if batch[0].Brief() == brief {
+			return errors.New("refused")
+		}
+		return nil
+	}
 }
 
 func closed(signal <-chan struct{}) func() bool {

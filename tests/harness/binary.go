@@ -75,6 +75,16 @@ func (p Pipeline) Spawn(rest string) *Process {
 	return Connect(p.t, nil, "run", WriteConfig(p.t, p.YAML()+rest))
 }
 
+// Example runs a file of config/examples as Reader, up to the latest change, with
+// a fresh checkpoint. The variables in env override that. It is for packages in tests/.
+func (s *Server) Example(name string, env ...string) *Process {
+	s.t.Helper()
+	path, err := filepath.Abs(filepath.Join("..", "..", "config", "examples", name))
+	require.NoError(s.t, err)
+	defaults := []string{"MSSQL_DSN=" + s.ReaderURL(), "CDC_STOP_AT=latest", "STATE_DIR=" + s.t.TempDir()}
+	return Connect(s.t, append(defaults, env...), "run", "--set", "http.enabled=false", path)
+}
+
 // Wait returns the exit code.
 func (p *Process) Wait() int {
 	p.t.Helper()
@@ -102,12 +112,15 @@ func (p *Process) Kill() {
 }
 
 // Messages returns the complete lines of standard output.
-func (p *Process) Messages() (messages []Message) {
-	p.t.Helper()
-	for line := range strings.Lines(p.Stdout.String()) {
+func (p *Process) Messages() []Message { return ParseLines(p.t, p.Stdout.String()) }
+
+// ParseLines reads a message from each complete line.
+func ParseLines(t testing.TB, text string) (messages []Message) {
+	t.Helper()
+	for line := range strings.Lines(text) {
 		if strings.HasSuffix(line, "\n") {
 			message, err := ParseMessage([]byte(line))
-			require.NoError(p.t, err, line)
+			require.NoError(t, err, line)
 			messages = append(messages, message)
 		}
 	}

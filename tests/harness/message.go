@@ -13,6 +13,7 @@ type Message struct {
 	LSN        string          `json:"lsn"`
 	Position   string          `json:"position"`
 	CommitTime string          `json:"commit_time"`
+	Began      string          `json:"began"`
 	Key        json.RawMessage `json:"key"`
 	Before     json.RawMessage `json:"before"`
 	After      json.RawMessage `json:"after"`
@@ -67,10 +68,18 @@ func ParseRow(raw json.RawMessage) Row {
 // Replica is what a consumer holds: rows by table and key.
 type Replica map[string]Row
 
-// Apply applies messages in the order given.
+// Apply applies messages in the order given. A snapshot_end removes the rows
+// that this call wrote before the snapshot began and not since.
 func (r Replica) Apply(messages ...Message) Replica {
+	written := map[string]Message{}
 	for _, message := range messages {
-		switch key := message.Table + string(message.Key); {
+		key := message.Table + string(message.Key)
+		written[key] = message
+		switch {
+		case message.Op == "snapshot_end":
+			maps.DeleteFunc(r, func(key string, _ Row) bool {
+				return written[key].Table == message.Table && written[key].Position < message.Began
+			})
 		case message.Op == "delete":
 			delete(r, key)
 		case message.Op == "update" && r[key] != nil:

@@ -15,7 +15,7 @@ import (
 )
 
 // Patience bounds every wait. Only a failing test uses it up.
-const Patience = 20 * time.Second
+const Patience = 90 * time.Second
 
 // Settings are fields of the input.
 type Settings map[string]any

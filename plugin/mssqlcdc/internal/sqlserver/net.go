@@ -26,7 +26,7 @@ func (c *Client) ReadNet(ctx context.Context, s *Source, from, to lsn.LSN, ghost
 func (s *Source) selectNet(ghosts bool) (selects []string) {
 	const (
 		times = " LEFT JOIN cdc.lsn_time_mapping AS m ON m.start_lsn = c.[__$start_lsn]"
-		order = " ORDER BY c.[__$start_lsn], c.[__$operation];\n"
+		order = " ORDER BY c.[__$start_lsn], c.[__$operation]" + planAfresh + ";\n"
 	)
 	operation := "c.[__$operation]"
 	var lacking []string

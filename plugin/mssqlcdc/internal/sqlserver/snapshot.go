@@ -51,7 +51,7 @@ func (c *Client) Boundary(ctx context.Context, s *Source, within *keyrange.Range
 // They count only if it returns nil.
 func (c *Client) ReadRange(ctx context.Context, s *Source, within *keyrange.Range, reached lsn.LSN, visit func([]driver.Value) error) error {
 	rows, values := s.keyRows(within)
-	order := " ORDER BY c." + QuoteName(s.KeyColumns[within.Column()].Name)
+	order := " ORDER BY c." + QuoteName(s.KeyColumns[within.Column()].Name) + planAfresh
 	return s.readTable(ctx, c.readers, giveWay, rows+order, values, reached, visit)
 }
 

@@ -112,3 +112,6 @@ func (s *Source) allChanges() string { return s.allFunction() + "(@from, @to, N'
 func (s *Source) args(from lsn.Position, to lsn.LSN) []driver.NamedValue {
 	return args(lsnArg("from", from.Needs()), lsnArg("to", to), arg("table", s.TableID))
 }
+
+// planAfresh is for rare, heavy statements whose ranges differ so much that a plan kept from one can be ruinous for the next.
+const planAfresh = " OPTION (RECOMPILE)"

@@ -1,0 +1,74 @@
+package e2e
+
+import (
+	"io"
+	"net/http"
+	"regexp"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/harness"
+)
+
+// fetchNumber returns the number that a pattern finds in a page, or 0.
+func fetchNumber(t *testing.T, url string, pattern *regexp.Regexp) int {
+	response, err := http.Get(url)
+	if err != nil {
+		return 0 // the server is not up yet
+	}
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	match := pattern.FindSubmatch(page)
+	if match == nil {
+		return 0
+	}
+	n, err := strconv.Atoi(string(match[1]))
+	require.NoError(t, err)
+	return n
+}
+
+func TestMemoryStaysFlatOnAMillionRows(t *testing.T) {
+	t.Parallel()
+	const rows = 1_000_000
+	s := serverWith(t, harness.ChangeTable, "a", "b")
+	s.Exec("CREATE TABLE seed (" + idAndValue + ")")
+	s.InsertRange("seed", 1, rows/2, rows/2)
+	s.Commit("INSERT a SELECT * FROM seed; INSERT b SELECT * FROM seed")
+
+	received, reserved := regexp.MustCompile(`"input_received[^:]*:(\d+)`), regexp.MustCompile(`# Sys = (\d+)`)
+	for name, given := range map[string]settings{
+		"change table": nil, "function": {"read_from": "function"}, "net": {"mode": "net"}, "snapshot": fromSnapshot,
+	} {
+		// The output stands still for a while, in which an unbounded reader would fill its memory.
+		address := freeAddress(t)
+		config := s.Pipeline(given).With(settings{"connection_string": s.ReaderURL() + "&connection+timeout=300"}).YAML() + `
+metrics: {json_api: {}}
+output:
+  drop: {}
+  processors:
+    - select_parts: {parts: [0]}
+    - sleep: {duration: '${! if counter() == 2 { "2s" } else { "1ms" } }'}`
+		process := harness.Connect(t, nil, "run",
+			"--set", "http.enabled=true", "--set", "http.debug_endpoints=true", "--set", "http.address="+address, harness.WriteConfig(t, config))
+		for last := 0; last < rows; {
+			harness.Eventually(t, "more rows by "+name, func() bool {
+				time.Sleep(50 * time.Millisecond)
+				previous := last
+				last = fetchNumber(t, "http://"+address+"/metrics", received)
+				return last > previous
+			})
+		}
+
+		// This counts all that the process has ever taken from the system. The messages alone would exceed the limit.
+		peak := fetchNumber(t, "http://"+address+"/debug/pprof/heap?debug=1", reserved)
+		t.Logf("%s: %d MB", name, peak>>20)
+		assert.Positive(t, peak, name)
+		assert.Less(t, peak, 256<<20, name)
+		process.Kill()
+	}
+}

@@ -1,0 +1,268 @@
+package e2e
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/harness"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin"
+)
+
+type gapNotice struct {
+	Op, Table, Reason string
+	Lost              struct{ From, To string }
+}
+
+func parseGap(t *testing.T, m message) (gap gapNotice) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal([]byte(m.Body), &gap))
+	require.Equal(t, "gap", gap.Op)
+	return gap
+}
+
+func TestExpiredTableFailsOrIsSkippedAlone(t *testing.T) {
+	inEveryReading(t, func(t *testing.T, r reading) {
+		s := serverWith(t, r.path, "a", "b")
+		pipeline := s.Pipeline(r.settings())
+		pipeline.Drain()
+		checkpoint := s.MaxLSN()
+		s.InsertRange("a", 1, 1, 1)
+		s.InsertRange("b", 2, 2, 1)
+		oldestKept := s.MaxLSN()
+		s.CleanUp("dbo_b", oldestKept)
+
+		assert.Regexp(t, "^dbo_b: changes may be lost.* cleanup has removed", pipeline.Start(nil).Stopped())
+
+		skipping := pipeline.With(settings{"on_gap": "skip"})
+		takeBatches(t, skipping, 0)
+		messages := skipping.Drain()
+		require.Equal(t, []string{"gap", "1", "3"}, ids(messages), "the notice is repeated until it is acknowledged")
+		gap := parseGap(t, messages[0])
+		assert.Equal(t, [2]string{"dbo.b", "expired"}, [2]string{gap.Table, gap.Reason})
+		assert.True(t, checkpoint < gap.Lost.From && gap.Lost.From < gap.Lost.To && gap.Lost.To < oldestKept, gap)
+		assert.Empty(t, pipeline.Drain())
+	})
+}
+
+func TestCleanupInMidReadStopsEveryMode(t *testing.T) {
+	inEveryReading(t, func(t *testing.T, r reading) {
+		s := serverWith(t, r.path, "t")
+		s.InsertRange("t", 1, 20, 1)
+		s.OnceAtRow("dbo_t", 5, func() standin.Fault {
+			s.CleanUp("dbo_t", s.MaxLSN())
+			return standin.Fault{}
+		})
+		run := s.Pipeline(r.settings()).Start(nil)
+		assert.Contains(t, run.Stopped(), "cleanup has removed")
+		assert.Empty(t, run.Messages())
+	})
+}
+
+// holdReader keeps the reader's requests waiting while act runs.
+func holdReader(s *harness.Server, act func()) {
+	released := make(chan struct{})
+	s.OnRequest(func(request standin.Request) standin.Fault {
+		if request.Login == harness.Reader {
+			<-released
+		}
+		return standin.Fault{}
+	})
+	time.Sleep(20 * time.Millisecond) // for requests that are past the hook
+	act()
+	close(released)
+}
+
+func TestRecreatedInstanceIsAGap(t *testing.T) {
+	inEveryReading(t, func(t *testing.T, r reading) {
+		for _, running := range []bool{false, true} {
+			s := serverWith(t, r.path, "t")
+			s.InsertRange("t", 1, 1, 1)
+			pipeline := s.Pipeline(r.settings())
+			run := pipeline.Start(nil)
+			run.Await(1)
+			if !running {
+				run.Stop()
+			}
+			holdReader(s, func() {
+				s.InsertRange("t", 2, 1, 1)
+				s.Disable("t", "dbo_t")
+				s.Exec("INSERT t VALUES (3, 'x')")
+				s.AdvanceClock(time.Second)
+				s.Enable(r.path, "t", "dbo_t")
+				s.InsertRange("t", 4, 1, 1)
+			})
+			if !running {
+				run = pipeline.Start(nil)
+			}
+			assert.Regexp(t, "^dbo_t: changes may be lost.* the capture instance that it was read from is gone", run.Stopped())
+
+			messages := pipeline.With(settings{"on_gap": "skip"}).Drain()
+			require.Equal(t, []string{"gap", "4"}, ids(messages))
+			assert.Equal(t, "recreated", parseGap(t, messages[0]).Reason)
+		}
+	})
+}
+
+func backUp(s *harness.Server, name string) { s.Exec("BACKUP DATABASE shop TO DISK = '%s'", name) }
+
+func restore(s *harness.Server, name string) {
+	s.Exec("USE master; RESTORE DATABASE shop FROM DISK = '%s' WITH REPLACE", name)
+	s.Reconnect()
+}
+
+func TestRestoreIsAGap(t *testing.T) {
+	inEveryReading(t, func(t *testing.T, r reading) {
+		for _, running := range []bool{false, true} {
+			// The new history ends below the checkpoint, exactly at it, or beyond it.
+			for _, rewritten := range []int{2, 5, 9} {
+				s := serverWith(t, r.path, "t")
+				backUp(s, "early")
+				s.InsertRange("t", 1, 5, 1)
+				pipeline := s.Pipeline(r.settings())
+				run := pipeline.Start(nil)
+				before := run.Await(5)
+				if !running {
+					run.Stop()
+				}
+				holdReader(s, func() {
+					restore(s, "early")
+					s.AdvanceClock(time.Second)
+					s.InsertRange("t", 101, rewritten, 1)
+				})
+				if !running {
+					run = pipeline.Start(nil)
+				}
+				assert.Regexp(t, "^dbo_t: changes may be lost.* the database was restored", run.Stopped())
+
+				messages := pipeline.With(settings{"on_gap": "skip"}).Drain()
+				require.Len(t, messages, 1+rewritten)
+				assert.Equal(t, "rewritten", parseGap(t, messages[0]).Reason)
+				assert.Less(t, before[4].Position, messages[1].Position, "positions rise although LSNs are reused")
+			}
+		}
+	})
+}
+
+func TestReplicaThatIsBehindIsWaitedFor(t *testing.T) {
+	inEveryReading(t, func(t *testing.T, r reading) {
+		s := serverWith(t, r.path, "t")
+		backUp(s, "behind")
+		s.InsertRange("t", 1, 2, 1)
+		pipeline := s.Pipeline(r.settings())
+		pipeline.Drain()
+		s.InsertRange("t", 3, 1, 1)
+		backUp(s, "ahead")
+		replicaAt := func(backup string) {
+			holdReader(s, func() {
+				restore(s, backup)
+				s.SetReadOnly("shop", true)
+			})
+		}
+
+		replicaAt("behind")
+		run := pipeline.With(settings{"on_gap": "skip"}).Start(nil)
+		run.AwaitLog("dbo_t: this read-only replica has changes up to")
+		replicaAt("ahead")
+		assert.Equal(t, []string{"3"}, ids(run.Await(1)))
+	})
+}
+
+func TestVanishedInstanceFailsOrWaits(t *testing.T) {
+	inEveryReading(t, func(t *testing.T, r reading) {
+		s := serverWith(t, r.path, "a", "b")
+		failing := s.Pipeline(r.settings()).Start(nil)
+		waiting := s.Pipeline(r.settings()).With(settings{"on_gap": "skip"}).Start(nil)
+		failing.AwaitStart()
+		waiting.AwaitStart()
+
+		s.Exec("REVOKE SELECT ON dbo.b FROM reader")
+		s.InsertRange("b", 1, 1, 1)
+		s.InsertRange("a", 2, 1, 1)
+		assert.Contains(t, failing.Stopped(), "GRANT SELECT ON [dbo].[b] TO [reader];")
+		waiting.AwaitLog("The table waits until then.")
+		assert.Equal(t, []string{"2"}, ids(waiting.Await(1)), "the other table goes on")
+
+		s.Exec("GRANT SELECT ON dbo.b TO reader")
+		assert.Equal(t, []string{"2", "1"}, ids(waiting.Await(2)))
+	})
+}
+
+func TestUnknownInstanceAndDisabledCDCInEveryMode(t *testing.T) {
+	inEveryReading(t, func(t *testing.T, r reading) {
+		s := serverWith(t, r.path, "t")
+		pipeline := s.Pipeline(r.settings())
+		assert.Contains(t, pipeline.With(settings{"capture_instances": []string{"dbo_u"}}).Start(nil).Stopped(), "nearest: dbo_t")
+
+		run := pipeline.Start(nil)
+		run.AwaitStart()
+		holdReader(s, func() { s.Exec("EXEC sys.sp_cdc_disable_db") })
+		assert.Contains(t, run.Stopped(), "CDC is not enabled")
+	})
+}
+
+func TestCaptureThatNeverRanOrStalledIsReported(t *testing.T) {
+	inEveryReading(t, func(t *testing.T, r reading) {
+		s := harness.Start(t, standin.Options{})
+		s.Table(r.path, "t", idAndValue)
+		s.Exec("INSERT t VALUES (1, 'a')")
+		s.AdvanceClock(time.Hour)
+		run := s.Pipeline(r.settings()).Start(nil)
+		run.AwaitLog("the capture job has never run")
+		assert.Contains(t, run.Log(), "waiting for the capture job to reach the new capture instance")
+		s.Exec("INSERT t VALUES (2, 'a')")
+		s.Capture()
+		run.Await(2)
+		run.AwaitLog("The capture job is running again.")
+
+		s.Exec("INSERT t VALUES (3, 'a')")
+		s.AdvanceClock(time.Hour)
+		run.AwaitLog("the capture job has stalled")
+		for _, stopAt := range []string{"latest", time.Now().Add(90 * time.Minute).Format(time.RFC3339)} {
+			bounded := s.Pipeline(r.settings()).With(settings{"stop_at": stopAt}).Start(nil)
+			assert.Contains(t, bounded.Stopped(), "stop_at cannot be reached: the capture job has stalled")
+			assert.Len(t, bounded.Messages(), 2, "what was captured is delivered first")
+		}
+
+		s.Exec("EXEC sys.sp_cdc_start_job")
+		assert.Equal(t, []string{"1", "2", "3"}, ids(run.Await(3)))
+	})
+}
+
+func TestStallAndExpiryShowInMetrics(t *testing.T) {
+	t.Parallel()
+	s := serverWith(t, harness.Function, "t")
+	s.InsertRange("t", 1, 1, 1)
+	s.AdvanceClock(time.Hour)
+	process := s.Pipeline(nil).Spawn(toStdout + "\nmetrics: {logger: {push_interval: 20ms}}")
+	harness.Eventually(t, "the metrics", func() bool { return strings.Contains(process.Stderr.String(), "mssql_cdc_time_to_expiry_seconds") })
+	assert.Regexp(t, `name=mssql_cdc_capture_age_seconds .*value=36\d\d`, process.Stderr.String())
+	assert.Regexp(t, `name=mssql_cdc_time_to_expiry_seconds .*value=259\d\d\d`, process.Stderr.String())
+}
+
+func TestNearingExpiryIsWarnedOf(t *testing.T) {
+	t.Parallel()
+	s := serverWith(t, harness.Function, "t")
+	s.Exec("EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = 3600")
+	s.InsertRange("t", 1, 1, 1)
+	idleFor(s, 50*time.Hour)
+
+	for warning, given := range map[string]settings{
+		"in 22h0m0s. The checkpoint is at": nil, // this login may not ask, so 72 hours are assumed
+		"in 10h0m0s. The checkpoint is at": {"connection_string": s.URL()},
+		"at its next run":                  {"retention": "24h"},
+	} {
+		output, _ := acceptThenHang(0)
+		s.Pipeline(given).Start(output).AwaitLog("dbo_t: cleanup can remove undelivered changes " + warning)
+	}
+
+	output, hanging := acceptThenHang(0)
+	calm := s.Pipeline(settings{"retention": "200h"}).Start(output)
+	harness.Eventually(t, "the batch", closed(hanging))
+	awaitPolls(t, s)
+	assert.NotContains(t, calm.Log(), "cleanup can remove")
+}
