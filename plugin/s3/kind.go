@@ -78,8 +78,12 @@ var (
 	instant   = temporal(parquet.Timestamp(parquet.Microsecond), time.RFC3339, micros)
 )
 
-// kindOf returns the kind of a SQL type. Key columns stay text where a cut digit could merge two rows.
+// kindOf returns the kind of a SQL type. A key with a seventh digit of seconds stays
+// text, since two rows would merge if we or a reader cut that.
 func kindOf(t change.Type, inKey bool) kind {
+	if inKey && t.Scale > 6 && t.Base != "decimal" {
+		return text
+	}
 	switch t.Base {
 	case "bit":
 		return boolean
@@ -110,13 +114,9 @@ func kindOf(t change.Type, inKey bool) kind {
 			return timeNanos
 		}
 		return timeMicros
-	case "smalldatetime", "datetime", "datetime2", "datetimeoffset":
-		switch {
-		case inKey && t.Scale > 6:
-			return text
-		case t.Base == "datetimeoffset":
-			return instant
-		}
+	case "datetimeoffset":
+		return instant
+	case "smalldatetime", "datetime", "datetime2":
 		return timestamp
 	}
 	return text

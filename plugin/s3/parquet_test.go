@@ -1,0 +1,160 @@
+package s3
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"math/big"
+	"strings"
+	"testing"
+
+	"github.com/parquet-go/parquet-go"
+	"github.com/redpanda-data/benthos/v4/public/service"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
+)
+
+// parquetOf returns the one object that the messages make.
+func parquetOf(t *testing.T, compression string, table change.Table, bodies ...string) []byte {
+	f, err := parquetFormat(compression, service.MockResources().Logger())
+	require.NoError(t, err)
+	s := newSorter(f)
+	for _, body := range bodies {
+		require.NoError(t, s.add(messageOf(table, body)))
+	}
+	require.Len(t, s.objects, 1)
+	object, err := s.objects[0].encode()
+	require.NoError(t, err)
+	return object
+}
+
+// readColumns gives each column's type and then its stored values.
+func readColumns(t *testing.T, object []byte) map[string][]string {
+	reader := parquet.NewReader(bytes.NewReader(object))
+	rows := make([]parquet.Row, reader.NumRows())
+	if _, err := reader.ReadRows(rows); err != nil {
+		require.ErrorIs(t, err, io.EOF)
+	}
+	columns := map[string][]string{}
+	for i, field := range reader.Schema().Fields() {
+		column := []string{field.Type().String()}
+		for _, row := range rows {
+			if value := row[i]; value.Kind() == parquet.FixedLenByteArray {
+				column = append(column, fmt.Sprintf("%x", value.ByteArray()))
+			} else {
+				column = append(column, value.String())
+			}
+		}
+		columns[field.Name()] = column
+	}
+	return columns
+}
+
+const null = "<null>"
+
+func TestValuesByType(t *testing.T) {
+	const local, utc = "TIMESTAMP(isAdjustedToUTC=false,unit=MICROS)", "TIMESTAMP(isAdjustedToUTC=true,unit=MICROS)"
+	price := change.Type{Base: "decimal", Precision: 5, Scale: 2}
+	for _, each := range []struct {
+		sql                change.Type
+		json, kind, stored string
+	}{
+		{change.Type{Base: "bit"}, "true", "BOOLEAN", "true"},
+		{change.Type{Base: "tinyint"}, "255", "INT(16,true)", "255"},
+		{change.Type{Base: "bigint"}, "-9223372036854775808", "INT(64,true)", "-9223372036854775808"},
+		{change.Type{Base: "real"}, "0.1", "FLOAT", "0.1"},
+		{price, `"-999.90"`, "DECIMAL(5,2)", "-99990"},
+		{price, "1.5", "DECIMAL(5,2)", "150"},
+		{change.Type{Base: "money"}, `"-922337203685477.5808"`, "DECIMAL(19,4)", "ffffffffffffffff8000000000000000"},
+		{change.Type{Base: "date"}, `"0001-01-01"`, "DATE", "-719162"},
+		{change.Type{Base: "time", Scale: 7}, `"23:59:59.9999999"`, "TIME(isAdjustedToUTC=false,unit=NANOS)", "86399999999900"},
+		{change.Type{Base: "datetime2", Scale: 7}, `"9999-12-31T23:59:59.9999999"`, local, "253402300799999999"},
+		{change.Type{Base: "datetimeoffset"}, `"1970-01-01T00:00:00-01:00"`, utc, "3600000000"},
+		{change.Type{Base: "uniqueidentifier"}, `"00112233-4455-6677-8899-aabbccddeeff"`, "UUID", "00112233445566778899aabbccddeeff"},
+		{change.Type{Base: "varbinary"}, `"aGk="`, "BYTE_ARRAY", "hi"},
+		{change.Type{Base: "nvarchar"}, `"null"`, "STRING", "null"},
+		{change.Type{Base: "nvarchar"}, `"\"è\u0000\ud83d\ude00"`, "STRING", "\"è\x00😀"},
+		{change.Type{Base: "sql_variant"}, "7", "STRING", "7"},
+
+		// What a mapping has made unfit for its type is kept as text.
+		{price, `"***"`, "STRING", "***"},
+		{price, `""`, "STRING", ""},
+		{price, "1.005", "STRING", "1.005"},
+		{price, "1000", "STRING", "1000"},
+		{change.Type{Base: "int"}, "2147483648", "STRING", "2147483648"},
+		{change.Type{Base: "date"}, `"1980"`, "STRING", "1980"},
+		{change.Type{Base: "varbinary"}, "true", "STRING", "true"},
+		{change.Type{Base: "uniqueidentifier"}, `"00112233445566778899aabbccddeeff"`, "STRING", "00112233445566778899aabbccddeeff"},
+	} {
+		object := parquetOf(t, "auto", tableOf("t", change.Column{Name: "c", Type: each.sql}), insert(1, `{"c":`+each.json+`}`), insert(1, `{"c":null}`))
+		assert.Equal(t, []string{each.kind, each.stored, null}, readColumns(t, object)["c"], "%s %s", each.sql, each.json)
+	}
+}
+
+func TestUnscaledAgreesWithBigIntegers(t *testing.T) {
+	for length := 1; length <= 38; length++ {
+		for _, digits := range []string{strings.Repeat("9", length), "-1" + strings.Repeat("0", length-1), "-18446744073709551616"} {
+			want, _ := new(big.Int).SetString(digits, 10)
+			high, low, fits := unscaled(digits, 38, 0)
+			require.True(t, fits)
+			got := new(big.Int).Lsh(big.NewInt(int64(high)), 64)
+			assert.Equal(t, want.String(), got.Add(got, new(big.Int).SetUint64(low)).String())
+		}
+	}
+}
+
+func TestKeysThatDifferInTheSeventhDigitStayApart(t *testing.T) {
+	for base, value := range map[string]string{"datetime2": "2027-01-02T00:00:00.0000001", "time": "00:00:00.0000001"} {
+		table := tableOf("t", change.Column{Name: "at", Type: change.Type{Base: base, Scale: 7}})
+		table.Key = []string{"at"}
+		object := parquetOf(t, "auto", table, fmt.Sprintf(`{"op":"delete","position":"01","key":{"at":%q}}`, value))
+		assert.Equal(t, []string{"STRING", value}, readColumns(t, object)["at"])
+	}
+}
+
+func TestColumnsFollowTheRows(t *testing.T) {
+	integer := change.Type{Base: "int"}
+	table := tableOf("t", change.Column{Name: "z", Type: integer}, change.Column{Name: "dropped", Type: integer}, change.Column{Name: "a", Type: integer})
+	object := parquetOf(t, "auto", table,
+		`{"op":"update","position":"01","before":{"z":0},"after":{"a":1,"b":true,"f":1,"i":1,"none":null,"s":1,"z":1}}`,
+		`{"op":"delete","position":"02","before":{"z":2,"b":null,"f":0.5,"s":{"x":[]}}}`, snapshotEnd)
+
+	var names []string
+	for _, field := range parquet.NewReader(bytes.NewReader(object)).Schema().Fields() {
+		names = append(names, field.Name())
+	}
+	assert.Equal(t, append([]string{"z", "a", "b", "f", "i", "s"}, ownNames[:]...), names)
+	assert.Subset(t, readColumns(t, object), map[string][]string{
+		"z":       {"INT(32,true)", "1", "2", null},
+		"a":       {"INT(32,true)", "1", null, null},
+		"b":       {"BOOLEAN", "true", null, null},
+		"f":       {"DOUBLE", "1", "0.5", null},
+		"i":       {"INT(64,true)", "1", null, null},
+		"s":       {"STRING", "1", `{"x":[]}`, null},
+		"_op":     {"STRING", "update", "delete", "snapshot_end"},
+		"_before": {"STRING", `{"z":0}`, null, null},
+		"_absent": {"STRING", null, `["a","i"]`, null},
+		"_began":  {"STRING", null, null, "01"},
+		"_notice": {"STRING", null, null, snapshotEnd},
+	})
+}
+
+func TestEmptyTableHasItsKeyColumn(t *testing.T) {
+	table := tableOf("t", change.Column{Name: "id", Type: change.Type{Base: "int"}})
+	table.Key = []string{"id"}
+	assert.Equal(t, []string{"INT(32,true)", null}, readColumns(t, parquetOf(t, "auto", table, snapshotEnd))["id"])
+}
+
+func TestManyPagesInEveryCompression(t *testing.T) {
+	var bodies []string
+	want := []string{"STRING"}
+	for i := range 3 * writeAtOnce {
+		want = append(want, fmt.Sprint(strings.Repeat("x", 1100), i))
+		bodies = append(bodies, insert(1, fmt.Sprintf(`{"v":%q}`, want[i+1])))
+	}
+	for compression := range parquetCodecs {
+		assert.Equal(t, want, readColumns(t, parquetOf(t, compression, tableOf("t"), bodies...))["v"], compression)
+	}
+}
