@@ -38,6 +38,7 @@ func (p Pipeline) Start(output Output) *Run {
 			return receiver{run, output}, service.BatchPolicy{}, 1, nil
 		}))
 	builder := environment.NewStreamBuilder()
+	builder.DisableLinting() // slow under the race detector; runs of the binary do it
 	require.NoError(p.t, builder.SetYAML(p.YAML()+"output: {test: {}}"))
 	builder.SetLogger(slog.New(slog.NewTextHandler(run.log, nil)))
 	for _, processor := range p.Processors {

@@ -63,7 +63,6 @@ func (s *Server) Client(ctx context.Context, readers int) *Client {
 
 // Close releases the connections.
 func (c *Client) Close() {
-	// Closing fails only on sockets that are cut already.
 	_, _, _ = c.control.Close(), c.side.Close(), c.readers.Close()
 }
 
@@ -77,13 +76,27 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 	// With encrypt=strict the driver writes to the TLS config of each connection that it opens.
 	config.TLSConfig = config.TLSConfig.Clone()
 	inner := mssql.NewConnectorConfig(config)
-	inner.Dialer = &dialer{Dialer: net.Dialer{KeepAlive: config.KeepAlive}, lifetime: c.lifetime, patience: &c.server.patience}
+	lifetime, hangUp := context.WithCancel(c.lifetime)
+	inner.Dialer = &dialer{Dialer: net.Dialer{KeepAlive: config.KeepAlive}, lifetime: lifetime, patience: &c.server.patience}
 	conn, err := inner.Connect(ctx)
 	if err != nil {
+		hangUp()
 		return nil, c.server.explainLogin(err)
 	}
 	c.server.loggedIn.Store(true)
-	return conn, nil
+	return connection{conn.(*mssql.Conn), hangUp}, nil
+}
+
+// connection closes only its socket. The driver's own Close hands its buffer to
+// the next connection, while the goroutine of a cancelled query may still use it.
+type connection struct {
+	*mssql.Conn
+	hangUp context.CancelFunc
+}
+
+func (c connection) Close() error {
+	c.hangUp()
+	return nil
 }
 
 func (connector) Driver() driver.Driver { return &mssql.Driver{} }
@@ -97,7 +110,7 @@ func withConn(ctx context.Context, pool *sql.DB, use func(*mssql.Conn) error) er
 	defer conn.Close()
 	var used error
 	err = conn.Raw(func(raw any) error {
-		used = use(raw.(*mssql.Conn))
+		used = use(raw.(connection).Conn)
 		if _, broken := errors.AsType[*Unavailable](used); broken && !Blocked(used) {
 			return driver.ErrBadConn // takes it out of the pool
 		}

@@ -25,7 +25,7 @@ type patience struct {
 
 func (p *patience) current() time.Duration { return max(p.base, time.Duration(p.grown.Load())) }
 
-// dialer makes sockets that time out on silence and close with their client.
+// dialer makes sockets that time out on silence and close when their lifetime ends.
 // The driver heeds no context while it logs in, and takes up to 10 s to cancel a query.
 type dialer struct {
 	net.Dialer

@@ -28,14 +28,16 @@ func query(ctx context.Context, conn *mssql.Conn, text string, args []driver.Nam
 	if err != nil {
 		return classify(err)
 	}
-	rows, err := statement.(*mssql.Stmt).QueryContext(ctx, args)
+	// A session ends by cutting its sockets. The driver's reader then fails and
+	// exits, whereas one that is cancelled on a cut socket would be left behind.
+	rows, err := statement.(*mssql.Stmt).QueryContext(context.WithoutCancel(ctx), args)
 	if err != nil {
 		return classify(err)
 	}
 	r := &reply{rows: rows.(*mssql.Rows), values: make([]driver.Value, len(rows.Columns()))}
 	abandoned := read(r)
 	// A statement's error may be reported only behind the results of later ones.
-	for abandoned == nil && r.nextSet() {
+	for (abandoned == nil || ctx.Err() != nil) && r.nextSet() {
 	}
 	if err := cmp.Or(r.failed, rows.Close()); err != nil {
 		return classify(err)
