@@ -93,7 +93,7 @@ func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) err
 	}
 	rejection := service.NewBatchError(batch, cause)
 	for i := stop; i < len(batch); i++ {
-		rejection.Failed(i, cause)
+		rejection = rejection.Failed(i, cause)
 	}
 	return rejection
 }

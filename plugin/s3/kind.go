@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"math/bits"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -24,19 +25,14 @@ type kind struct {
 
 func hasValue(cell string) bool { return cell != "" && cell != "null" }
 
-// convert returns a value for each row, unless a cell does not fit.
-func (k kind) convert(cells []string, rows int) ([]parquet.Value, bool) {
-	values := make([]parquet.Value, rows)
-	for row, cell := range cells {
-		if hasValue(cell) {
-			value, fits := k.parse(cell)
-			if !fits {
-				return nil, false
-			}
-			values[row] = value.Level(0, 1, 0)
+func (k kind) holds(cells []string) bool {
+	return k.node == text.node || !slices.ContainsFunc(cells, func(cell string) bool {
+		if !hasValue(cell) {
+			return false
 		}
-	}
-	return values, true
+		_, fits := k.parse(cell)
+		return !fits
+	})
 }
 
 const zonelessLayout = "2006-01-02T15:04:05"

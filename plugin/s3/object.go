@@ -27,7 +27,7 @@ type format struct {
 // file gathers messages that have one table description.
 type file interface {
 	// add leaves the file as it was if it fails.
-	add(event *change.Event, body []byte) error
+	add(event change.Event, body []byte) error
 	// encode gives the same bytes for the same messages.
 	encode() ([]byte, error)
 }
@@ -86,13 +86,13 @@ func (s *sorter) add(message *service.Message) error {
 	if err != nil {
 		return err
 	}
-	if err := s.addEvent(&event, message); err != nil {
+	if err := s.addEvent(event, message); err != nil {
 		return fmt.Errorf("%s: %w", event.Table, err)
 	}
 	return nil
 }
 
-func (s *sorter) addEvent(event *change.Event, message *service.Message) error {
+func (s *sorter) addEvent(event change.Event, message *service.Message) error {
 	body, err := message.AsBytes()
 	if err != nil {
 		return err

@@ -1,7 +1,6 @@
 package s3
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -34,9 +33,6 @@ const (
 )
 
 var ownNames = [ownCount]string{"_op", "_position", "_lsn", "_commit_time", "_before", "_absent", "_began", "_notice"}
-
-// writeAtOnce is how many values go to the writer together, which ends a page only between writes.
-const writeAtOnce = 256
 
 func parquetFormat(compression string, log *service.Logger) (format, error) {
 	codec := parquetCodecs[compression]
@@ -80,7 +76,7 @@ func (c *column) cell(row int) string {
 	return ""
 }
 
-func (f *parquetFile) add(event *change.Event, body []byte) error {
+func (f *parquetFile) add(event change.Event, body []byte) error {
 	own := [ownCount]string{ownOp: string(event.Op), ownPosition: event.Position, ownLSN: event.LSN, ownCommitTime: event.CommitTime}
 	row := event.After
 	switch {
@@ -132,18 +128,15 @@ func (f *parquetFile) dropUnfinishedRow() {
 
 // put sets a cell, and leaves those that it passes over empty.
 func put(cells []string, row int, text string) []string {
+	if row >= cap(cells) {
+		// append grows a long slice by only a quarter, which copies a large batch five times over.
+		cells = slices.Grow(cells, 2*row+1-len(cells))
+	}
 	for len(cells) <= row {
 		cells = append(cells, "")
 	}
 	cells[row] = text
 	return cells
-}
-
-// typedColumn is a column that is ready to be written.
-type typedColumn struct {
-	name   string
-	node   parquet.Node
-	values []parquet.Value
 }
 
 func (f *parquetFile) encode() ([]byte, error) {
@@ -154,10 +147,9 @@ func (f *parquetFile) encode() ([]byte, error) {
 		if i == ownCommitTime {
 			kind = instant
 		}
-		values, _ := kind.convert(f.own[i], f.rows) // commit times were checked for their partition
-		columns = append(columns, typedColumn{name, kind.node, values})
+		columns = append(columns, typedColumn{&column{name, f.own[i]}, kind})
 	}
-	return write(columns, f.codec)
+	return write(columns, f.rows, f.codec)
 }
 
 // tableColumns returns the declared columns that rows have, in the table's order, and then those from mappings.
@@ -174,7 +166,7 @@ func (f *parquetFile) tableColumns() (columns []typedColumn) {
 		if c == nil {
 			continue
 		}
-		typed, fits := f.typed(c, kindOf(d.Type, inKey))
+		typed, fits := c.typed(kindOf(d.Type, inKey))
 		if !fits {
 			f.warn(fmt.Sprintf("%s: after the processors, the column %s holds values that are no %s, so it is text in the Parquet files that have them.", f.table, d.Name, d.Type))
 		}
@@ -183,7 +175,7 @@ func (f *parquetFile) tableColumns() (columns []typedColumn) {
 	for _, c := range f.columns {
 		// Nulls alone give no type, and a guess would clash with other files.
 		if !declared[c.name] && slices.ContainsFunc(c.cells, hasValue) {
-			typed, _ := f.typed(c, boolean, bigint, double)
+			typed, _ := c.typed(boolean, bigint, double)
 			columns = append(columns, typed)
 		}
 	}
@@ -191,22 +183,20 @@ func (f *parquetFile) tableColumns() (columns []typedColumn) {
 }
 
 // typed takes the first kind that holds all of a column's values, or else text.
-func (f *parquetFile) typed(c *column, kinds ...kind) (_ typedColumn, fits bool) {
+func (c *column) typed(kinds ...kind) (_ typedColumn, fits bool) {
 	for _, kind := range kinds {
-		if values, fits := kind.convert(c.cells, f.rows); fits {
-			return typedColumn{c.name, kind.node, values}, true
+		if kind.holds(c.cells) {
+			return typedColumn{c, kind}, true
 		}
 	}
-	values, _ := text.convert(c.cells, f.rows) // text holds anything
-	return typedColumn{c.name, text.node, values}, false
+	return typedColumn{c, text}, false
 }
 
 // noteAbsent lists each row's NULLs that only stand for a value which the message lacked.
 func (f *parquetFile) noteAbsent(columns []typedColumn) {
 	absent := map[int][]string{}
-	for _, typed := range columns {
-		c := f.byName[typed.name]
-		for row := 0; c != nil && row < f.rows; row++ {
+	for _, c := range columns {
+		for row := range f.rows {
 			if c.cell(row) == "" && !change.Op(f.own[ownOp][row]).IsNotice() {
 				absent[row] = append(absent[row], c.name)
 			}
@@ -216,35 +206,4 @@ func (f *parquetFile) noteAbsent(columns []typedColumn) {
 		list, _ := json.Marshal(names) // strings cannot fail
 		f.own[ownAbsent] = put(f.own[ownAbsent], row, string(list))
 	}
-}
-
-// orderedGroup keeps columns in their order. A parquet.Group sorts them by name.
-type orderedGroup struct {
-	parquet.Group
-	fields []parquet.Field
-}
-
-func (g orderedGroup) Fields() []parquet.Field { return g.fields }
-
-func write(columns []typedColumn, codec compress.Codec) ([]byte, error) {
-	root := orderedGroup{Group: parquet.Group{}}
-	for _, c := range columns {
-		root.Group[c.name] = parquet.Optional(c.node)
-		root.fields = append(root.fields, parquet.Group{c.name: root.Group[c.name]}.Fields()...)
-	}
-	var body bytes.Buffer
-	// Version 1 pages and plain text are what every reader knows.
-	writer := parquet.NewWriter(&body, parquet.NewSchema("change", root), parquet.Compression(codec),
-		parquet.DataPageVersion(1), parquet.DefaultEncodingFor(parquet.ByteArray, &parquet.Plain), parquet.DataPageStatistics(false))
-	for i, columnWriter := range writer.ColumnWriters() {
-		for values := range slices.Chunk(columns[i].values, writeAtOnce) {
-			if _, err := columnWriter.WriteRowValues(values); err != nil {
-				return nil, fmt.Errorf("writing the Parquet column %s: %w", columns[i].name, err)
-			}
-		}
-	}
-	if err := writer.Close(); err != nil {
-		return nil, fmt.Errorf("writing Parquet: %w", err)
-	}
-	return body.Bytes(), nil
 }

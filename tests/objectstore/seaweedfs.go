@@ -24,12 +24,13 @@ func serve(t testing.TB) string {
 	config := filepath.Join(dir, "identities.json")
 	require.NoError(t, os.WriteFile(config, []byte(identities), 0o600))
 
-	ports := freePorts(t, 8)
+	parts := []string{"s3", "master", "volume", "filer"}
+	ports := freePorts(t, 2*len(parts))
 	command := exec.Command("weed", "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-dir="+dir,
 		"-master.peers=none", "-master.volumeSizeLimitMB=256", "-volume.max=32", "-volume.minFreeSpace=0",
 		"-s3", "-s3.config="+config, "-s3.port.iceberg=0", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock")
-	for i, flag := range []string{"s3.port", "s3.port.grpc", "master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc"} {
-		command.Args = append(command.Args, fmt.Sprintf("-%s=%d", flag, ports[i]))
+	for i, part := range parts {
+		command.Args = append(command.Args, fmt.Sprintf("-%s.port=%d", part, ports[2*i]), fmt.Sprintf("-%s.port.grpc=%d", part, ports[2*i+1]))
 	}
 	var log bytes.Buffer
 	command.Dir, command.Stdout, command.Stderr = dir, &log, &log
@@ -37,17 +38,27 @@ func serve(t testing.TB) string {
 	t.Cleanup(func() {
 		_ = command.Process.Kill() // fails only if it has exited
 		_ = command.Wait()         // reports the kill
+		// These sockets have no flag, and a killed server leaves them behind.
+		for i, part := range parts {
+			_ = os.Remove(fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", part, ports[2*i+1]))
+		}
 		if t.Failed() {
 			t.Log(log.String())
 		}
 	})
 
 	endpoint := fmt.Sprint("http://127.0.0.1:", ports[0])
-	require.Eventually(t, func() bool {
-		response, err := http.Get(endpoint + "/status")
-		return err == nil && response.Body.Close() == nil
-	}, time.Minute, 20*time.Millisecond, "SeaweedFS did not start")
+	awaitOK(t, endpoint+"/status")
+	// A new master holds back its second volume for about 15 s. Asking for it spends that here, not in the test's first writes.
+	awaitOK(t, fmt.Sprintf("http://127.0.0.1:%d/vol/grow?count=2", ports[2]))
 	return endpoint
+}
+
+func awaitOK(t testing.TB, url string) {
+	require.Eventually(t, func() bool {
+		response, err := http.Get(url)
+		return err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK
+	}, time.Minute, 20*time.Millisecond, "SeaweedFS did not answer %s", url)
 }
 
 // freePorts holds each port until it has them all, so that they differ.
