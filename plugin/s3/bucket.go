@@ -57,6 +57,10 @@ func (b *bucket) put(ctx context.Context, key, contentType string, body []byte) 
 	ctx, cancel := context.WithTimeout(ctx, b.timeout)
 	defer cancel()
 	_, err := b.client.PutObject(ctx, &s3.PutObjectInput{Bucket: &b.name, Key: &key, ContentType: &contentType, Body: bytes.NewReader(body)})
+	if refusal, answered := errors.AsType[smithy.APIError](err); answered {
+		// The SDK's wrapping buries the store's answer behind request IDs.
+		err = refusal
+	}
 	if err != nil {
 		return fmt.Errorf("uploading s3://%s/%s: %w; %s", b.name, key, err, remedy(err))
 	}
