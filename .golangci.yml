@@ -21,6 +21,9 @@ linters:
     - usetesting
     - wastedassign
   settings:
+    testifylint:
+      # Tests pin the exact text of messages.
+      disable: [encoded-compare]
     staticcheck:
       # Our errors are sentences for the person on call, and often start with a name.
       checks: [all, -ST1005]

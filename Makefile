@@ -1,31 +1,54 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)'
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 GOLANGCI_LINT := bin/golangci-lint-v2.12.2
 # The race detector needs a C compiler. Without one the tests run, but say that it is off.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 
-.PHONY: build demo test lint bench clean
+# No test may look for cloud credentials at a metadata address.
+export AWS_EC2_METADATA_DISABLED := true
+
+.PHONY: build demo test lint bench docs dist clean
 
 build:
-	CGO_ENABLED=0 go build -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/connect ./tests/standin/cmd/standin
+	$(BUILD) -o bin/ ./cmd/connect ./tests/standin/cmd/standin
 
 demo: build
 	@tests/demo.sh
 
 # TAGS=freetds adds the tests that need FreeTDS's tsql.
 test:
+	@tests/servers/install.sh
 	@$(if $(RACE),true,echo "No C compiler: testing without the race detector.")
-	go test $(RACE) -tags '$(TAGS)' ./...
+	go test $(RACE) -parallel 8 -timeout 30m -tags '$(TAGS)' ./...
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run
+	$(GOLANGCI_LINT) run --build-tags interop ./plugin/s3/... ./tests/objectstore/... ./tests/e2e/...
 	go vet -tags freetds ./...
 
 bench: build
-	CGO_ENABLED=0 go build -o bin/ ./tests/bench ./tests/bench/baseline
+	@tests/servers/install.sh
+	$(BUILD) -o bin/ ./tests/bench ./tests/bench/baseline
 	bin/bench $(BENCH_FLAGS)
 
+docs:
+	go test ./cmd/connect -run TestReferenceIsCurrent -update
+
+dist:
+	@set -e; for platform in $(PLATFORMS); do \
+		name=connect-$(VERSION)-$${platform%/*}-$${platform#*/}; \
+		rm -rf dist/$$name; mkdir -p dist/$$name/config; \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} $(BUILD) -trimpath -o dist/$$name/ ./cmd/connect; \
+		cp -R README.md CHANGELOG.md LICENSE docs dist/$$name; \
+		cp -R config/examples dist/$$name/config; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; \
+		rm -rf dist/$$name; \
+		echo dist/$$name.tar.gz; \
+	done
+
 clean:
-	rm -rf bin
+	rm -rf bin dist
 
 $(GOLANGCI_LINT):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(lastword $(subst -, ,$@))

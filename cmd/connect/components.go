@@ -6,9 +6,10 @@ import (
 	_ "github.com/redpanda-data/benthos/v4/public/components/pure"
 	_ "github.com/redpanda-data/benthos/v4/public/components/pure/extended"
 
-	// Our outputs and caches.
+	// Our outputs, caches and metrics exporter.
 	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/kafka"
 	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/postgres"
+	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/prometheus"
 	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/redis"
 	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/s3"
 )

@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/command"
 )
 
 const (
@@ -32,18 +33,6 @@ func run() int {
 	defer cancel()
 
 	stops := make(chan mssqlcdc.Stop, 1)
-	exitOnStop := func(command *cli.Context) error {
-		// In streams mode one pipeline's stop must not end the others.
-		if command.Command.Name != "streams" {
-			mssqlcdc.OnStop(func(stop mssqlcdc.Stop) {
-				select {
-				case stops <- stop:
-				default:
-				}
-			})
-		}
-		return nil
-	}
 
 	exited := make(chan int, 1)
 	go func() {
@@ -52,7 +41,8 @@ func run() int {
 			service.CLIOptSetProductName("connect"),
 			service.CLIOptSetVersion(version, ""),
 			service.CLIOptSetMainSchemaFrom(configSchema),
-			service.CLIOptCustomRunFlags(nil, exitOnStop),
+			service.CLIOptAddCommand(command.New()),
+			service.CLIOptCustomRunFlags(nil, reportStops(stops)),
 		)
 		if err != nil {
 			fmt.Fprintln(os.Stderr, err)
@@ -74,6 +64,22 @@ func run() int {
 			return exitPossibleLoss
 		}
 		return exitFault
+	}
+}
+
+// reportStops returns a hook for the commands that run pipelines.
+func reportStops(stops chan<- mssqlcdc.Stop) func(*cli.Context) error {
+	return func(c *cli.Context) error {
+		// In streams mode one pipeline's stop must not end the others.
+		if c.Command.Name != "streams" {
+			mssqlcdc.OnStop(func(stop mssqlcdc.Stop) {
+				select {
+				case stops <- stop:
+				default:
+				}
+			})
+		}
+		return nil
 	}
 }
 

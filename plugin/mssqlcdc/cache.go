@@ -6,7 +6,23 @@ import (
 	"errors"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 )
+
+// store returns where the checkpoint is kept. It fails only at first use if the cache is missing.
+func (s settings) store(resources *service.Resources) *checkpoint.Store {
+	return checkpoint.NewStore(resourceCache{resources, s.cache}, s.cache, s.key)
+}
+
+func (s settings) requireCache(resources *service.Resources) error {
+	if resources.HasCache(s.cache) {
+		return nil
+	}
+	return stop.Faultf("checkpoint_cache: no cache resource has the label %[1]q. Add one, such as: "+
+		"cache_resources: [{label: %[1]s, file: {directory: ./state}}]", s.cache)
+}
 
 // resourceCache keeps checkpoints in a Benthos cache resource.
 type resourceCache struct {
@@ -20,6 +36,14 @@ func (c resourceCache) Get(ctx context.Context, key string) (value []byte, found
 		return nil, false, nil
 	}
 	return value, true, cmp.Or(reached, err)
+}
+
+func (c resourceCache) Add(ctx context.Context, key string, value []byte) (err error) {
+	reached := c.resources.AccessCache(ctx, c.label, func(cache service.Cache) { err = cache.Add(ctx, key, value, nil) })
+	if errors.Is(err, service.ErrKeyAlreadyExists) {
+		return nil
+	}
+	return cmp.Or(reached, err)
 }
 
 func (c resourceCache) Set(ctx context.Context, key string, value []byte) (err error) {

@@ -19,6 +19,9 @@ const (
 	slowAckRepeat = time.Minute
 )
 
+// leasePoll is how often a batch that waits for the checkpoint's lock looks again.
+const leasePoll = 20 * time.Millisecond
+
 var errEnded = errors.New("the input has ended")
 
 // delivery hands batches to Benthos and sends rejected ones again before
@@ -27,6 +30,8 @@ var errEnded = errors.New("the input has ended")
 type delivery struct {
 	batches  <-chan capture.Batch
 	keeper   *checkpoint.Keeper
+	lease    *capture.Lease
+	metrics  *metrics
 	log      *service.Logger
 	metadata metadata
 
@@ -46,17 +51,22 @@ type delivery struct {
 // flight is a batch on its way.
 type flight struct {
 	messages    []encode.Message
+	generation  int
 	acknowledge func()
-	batch       service.MessageBatch
-	index       *service.Indexer
-	err         error
+	// batch and index are for one attempt, in one tenure.
+	tenure *capture.Tenure
+	batch  service.MessageBatch
+	index  *service.Indexer
+	err    error
 }
 
-func newDelivery(batches <-chan capture.Batch, keeper *checkpoint.Keeper, maxInFlight int, log *service.Logger) *delivery {
+func newDelivery(batches <-chan capture.Batch, keeper *checkpoint.Keeper, lease *capture.Lease, maxInFlight int, log *service.Logger, metrics *metrics) *delivery {
 	return &delivery{
 		batches:     batches,
 		keeper:      keeper,
 		log:         log,
+		lease:       lease,
+		metrics:     metrics,
 		pauses:      backoff.ExponentialBackOff{InitialInterval: 10 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.2, MaxInterval: 5 * time.Second},
 		maxInFlight: maxInFlight,
 		landed:      make(chan *flight, maxInFlight),
@@ -70,17 +80,24 @@ func (d *delivery) next(ctx context.Context, ended <-chan struct{}) (service.Mes
 	for {
 		var incoming <-chan capture.Batch
 		var retry <-chan time.Time
+		tenure := d.lease.Current()
 		switch {
 		case len(d.landed) > 0: // a rejection must be seen before anything later is sent
 			d.land(<-d.landed)
 			continue
-		case len(d.rejected) > 0:
+		case len(d.rejected) > 0 && time.Now().Before(d.retryAt):
 			retry = time.After(time.Until(d.retryAt))
-		case d.ready != nil && d.inFlight < d.maxInFlight:
-			f := d.ready
-			d.ready = nil
-			d.inFlight++
-			return d.send(f)
+		case len(d.rejected) > 0 || d.ready != nil && d.inFlight < d.maxInFlight:
+			if tenure == nil {
+				retry = time.After(leasePoll)
+				break
+			}
+			f := d.board()
+			if f.generation == tenure.Generation() {
+				return d.send(f, tenure)
+			}
+			d.inFlight-- // another reader has gone on from the checkpoint since this was read
+			continue
 		case d.ready == nil && d.batches == nil && d.inFlight == 0 && !isClosed(d.drained):
 			close(d.drained)
 		case d.ready == nil:
@@ -97,9 +114,6 @@ func (d *delivery) next(ctx context.Context, ended <-chan struct{}) (service.Mes
 		case f := <-d.landed:
 			d.land(f)
 		case <-retry:
-			f := d.rejected[0]
-			d.rejected = d.rejected[1:]
-			return d.send(f)
 		case <-d.slow.C:
 			d.warnIfWaiting()
 		case <-ended:
@@ -110,28 +124,43 @@ func (d *delivery) next(ctx context.Context, ended <-chan struct{}) (service.Mes
 	}
 }
 
+// board returns the flight whose turn it is.
+func (d *delivery) board() (f *flight) {
+	if len(d.rejected) > 0 {
+		f, d.rejected = d.rejected[0], d.rejected[1:]
+		return f
+	}
+	f, d.ready = d.ready, nil
+	d.inFlight++
+	return f
+}
+
 func (d *delivery) take(batch capture.Batch) {
 	acknowledge := d.keeper.Track(batch.State, len(batch.Messages) > 0)
 	if len(batch.Messages) == 0 {
 		acknowledge()
 		return
 	}
-	d.ready = &flight{messages: batch.Messages, acknowledge: acknowledge}
-	d.prepare(d.ready)
+	d.ready = &flight{messages: batch.Messages, generation: batch.State.Generation, acknowledge: acknowledge}
+	d.prepare(d.ready, d.lease.Current())
 }
 
 // prepare builds fresh messages, since the pipeline is free to change the ones it gets.
-func (d *delivery) prepare(f *flight) {
-	f.batch = d.metadata.attach(f.messages)
-	f.index = f.batch.Index()
+func (d *delivery) prepare(f *flight, tenure *capture.Tenure) {
+	if tenure != nil && f.tenure != tenure {
+		f.tenure, f.batch = tenure, d.metadata.attach(f.messages, tenure.Tenure)
+		f.index = f.batch.Index()
+	}
 }
 
-func (d *delivery) send(f *flight) (service.MessageBatch, service.AckFunc, error) {
+func (d *delivery) send(f *flight, tenure *capture.Tenure) (service.MessageBatch, service.AckFunc, error) {
+	d.prepare(f, tenure)
 	d.slow.Reset(slowAck)
 	return f.batch, func(_ context.Context, err error) error {
 		// This is done here because next is not called during shutdown.
 		if f.err = err; err == nil {
 			f.acknowledge()
+			d.metrics.delivered(f.messages)
 		}
 		d.landed <- f
 		return nil
@@ -144,8 +173,9 @@ func (d *delivery) land(f *flight) {
 		d.pauses.Reset()
 		return
 	}
-	f.messages = f.messages[firstFailed(f):]
-	d.prepare(f)
+	failed := firstFailed(f)
+	d.metrics.delivered(f.messages[:failed])
+	f.messages, f.tenure = f.messages[failed:], nil
 	pause := d.pauses.NextBackOff()
 	d.rejected, d.retryAt = append(d.rejected, f), time.Now().Add(pause)
 	first := f.messages[0]

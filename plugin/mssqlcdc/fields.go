@@ -2,7 +2,6 @@ package mssqlcdc
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/redpanda-data/benthos/v4/public/service"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 )
 
 // fields reads a config and keeps the first error, with the name of its field.
@@ -87,26 +85,8 @@ func (f *fields) duration(least time.Duration, path ...string) time.Duration {
 	return d
 }
 
-var startsWithDate = regexp.MustCompile(`^\d{4}-\d\d-\d\d`)
-
-// bound reads start_from or stop_at, which is one of the words, an LSN or a time.
 func (f *fields) bound(name string, words ...string) capture.Bound {
-	text := f.text(name)
-	if word := strings.ToLower(text); slices.Contains(words, word) {
-		return capture.Bound{Latest: word == "latest", Snapshot: word == "snapshot"}
-	}
-	if at, err := lsn.Parse(text); err == nil && !at.IsZero() {
-		return capture.Bound{LSN: at}
-	}
-	if !startsWithDate.MatchString(text) {
-		f.check(fmt.Errorf("%q is not %s, an LSN such as 0x0000002A000001F80004 or a time such as 2027-01-02T14:00:00Z", text, strings.Join(words, ", ")), name)
-		return capture.Bound{}
-	}
-	// RFC 3339 allows a space for the T, and SQL Server prints another before the offset.
-	written := strings.ReplaceAll(strings.Replace(strings.ToUpper(text), " ", "T", 1), " ", "")
-	instant, err := time.Parse(time.RFC3339, written)
-	if err != nil || instant.IsZero() {
-		f.check(fmt.Errorf("%q is ambiguous or not a time: it needs seconds and a zone, as in 2027-01-02T14:00:00Z or 2027-01-02T15:00:00+01:00", text), name)
-	}
-	return capture.Bound{Time: instant}
+	bound, err := capture.ParseBound(f.text(name), words...)
+	f.check(err, name)
+	return bound
 }

@@ -1,6 +1,7 @@
 package mssqlcdc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -18,7 +19,8 @@ const (
 	// drainTime is how long a stopping input waits for the changes that it has read to be delivered.
 	drainTime = 5 * time.Second
 	// saveTime bounds the last write of the checkpoint.
-	saveTime = 10 * time.Second
+	saveTime  = 10 * time.Second
+	saveRetry = 200 * time.Millisecond
 	// reminderInterval spaces the log lines of a stopped input.
 	reminderInterval = time.Minute
 )
@@ -29,6 +31,8 @@ type input struct {
 	resources *service.Resources
 	keeper    *checkpoint.Keeper
 	reader    *capture.Reader
+	lease     *capture.Lease
+	metrics   *metrics
 	delivery  *delivery
 
 	start sync.Once
@@ -43,14 +47,18 @@ type input struct {
 }
 
 func newInput(settings settings, resources *service.Resources) *input {
-	keeper := checkpoint.NewKeeper(checkpoint.NewStore(resourceCache{resources, settings.cache}, settings.cache, settings.key))
-	reader := capture.NewReader(settings.reader, keeper, resources.Logger(), newMetrics(resources.Metrics()))
+	keeper, metrics := checkpoint.NewKeeper(settings.store(resources)), newMetrics(resources.Metrics())
+	settings.reader.Server.Observe = metrics.query
+	lease := capture.NewLease(settings.reader, keeper, resources.Logger(), metrics)
+	reader := capture.NewReader(lease)
 	return &input{
 		settings:  settings,
 		resources: resources,
 		keeper:    keeper,
 		reader:    reader,
-		delivery:  newDelivery(reader.Batches(), keeper, settings.maxInFlight, resources.Logger()),
+		lease:     lease,
+		metrics:   metrics,
+		delivery:  newDelivery(reader.Batches(), keeper, lease, settings.maxInFlight, resources.Logger(), metrics),
 		cancel:    func() {},
 		ended:     make(chan struct{}),
 		release:   func() {},
@@ -63,6 +71,7 @@ func (in *input) Connect(ctx context.Context) error {
 		var background context.Context
 		background, in.cancel = context.WithCancel(context.Background())
 		in.workers.Go(func() { in.supervise(background) })
+		in.workers.Go(func() { in.metrics.followCheckpoint(background, in.keeper) })
 		in.workers.Go(func() {
 			in.keeper.Run(background, func(err error) {
 				in.resources.Logger().Errorf("%v. Reading goes on; until this is mended, a restart would repeat changes.", err)
@@ -89,6 +98,7 @@ func (in *input) Connect(ctx context.Context) error {
 func (in *input) supervise(ctx context.Context) {
 	err := in.claimCheckpoint()
 	if err == nil {
+		in.lease.Start()
 		err = in.reader.Run(ctx)
 	}
 
@@ -100,6 +110,8 @@ func (in *input) supervise(ctx context.Context) {
 		select {
 		case <-in.delivery.drained:
 		case <-giveUp:
+		case <-in.lease.Failed():
+			err = cmp.Or(err, in.lease.Err())
 		case <-ctx.Done():
 		}
 	}
@@ -107,9 +119,15 @@ func (in *input) supervise(ctx context.Context) {
 		return
 	}
 
-	if unsaved := in.save(); unsaved != nil && err == nil {
+	unsaved := in.save()
+	for deadline := time.Now().Add(saveTime); err == nil && unsaved != nil && ctx.Err() == nil && time.Now().Before(deadline); unsaved = in.save() {
+		time.Sleep(saveRetry)
+	}
+	if unsaved != nil && err == nil {
 		err = stop.Faultf("%v. Everything up to stop_at was delivered, but the next run will repeat some of it.", unsaved)
 	}
+	// A standby, or the reset command, may have the checkpoint now.
+	in.lease.Stop()
 	in.failure = err
 	close(in.ended)
 	if stopped, ok := errors.AsType[*stop.Error](err); ok {
@@ -123,9 +141,8 @@ type checkpointName struct{ cache, key string }
 
 // claimCheckpoint keeps two inputs of one process from overwriting each other's positions.
 func (in *input) claimCheckpoint() error {
-	if !in.resources.HasCache(in.settings.cache) {
-		return stop.Faultf("checkpoint_cache: no cache resource has the label %[1]q. Add one, such as: "+
-			"cache_resources: [{label: %[1]s, file: {directory: ./state}}]", in.settings.cache)
+	if err := in.settings.requireCache(in.resources); err != nil {
+		return err
 	}
 	shared, _ := in.resources.GetOrSetGeneric(checkpointName{in.settings.cache, in.settings.key}, new(atomic.Bool))
 	claimed := shared.(*atomic.Bool)
@@ -159,6 +176,10 @@ func (in *input) Close(context.Context) error {
 	in.cancel()
 	in.workers.Wait()
 	defer in.release()
+	defer in.lease.Stop()
+	if isClosed(in.ended) {
+		return nil
+	}
 	err := in.save()
 	if err != nil {
 		// Benthos drops this error.

@@ -1,6 +1,7 @@
 package mssqlcdc
 
 import (
+	"context"
 	"encoding/json"
 
 	"github.com/redpanda-data/benthos/v4/public/schema"
@@ -13,6 +14,7 @@ import (
 // metadata builds Benthos messages. Setting keys is the dear part, and copies
 // share their map, so it is done once per table, transaction and operation.
 type metadata struct {
+	tenure change.Tenure
 	tables map[tableKey]*tableMetadata
 }
 
@@ -24,6 +26,8 @@ type tableKey struct {
 
 type tableMetadata struct {
 	table *encode.Table
+	// blank is a message with the tenure in its context, and nothing else.
+	blank *service.Message
 	// These are boxed once, as MetaSetMut takes them.
 	schemaName, name, instance, info, rowSchema any
 
@@ -36,7 +40,10 @@ type template struct {
 	message *service.Message
 }
 
-func (m *metadata) attach(messages []encode.Message) service.MessageBatch {
+func (m *metadata) attach(messages []encode.Message, tenure change.Tenure) service.MessageBatch {
+	if m.tenure != tenure {
+		m.tenure, m.tables = tenure, map[tableKey]*tableMetadata{}
+	}
 	batch := make(service.MessageBatch, len(messages))
 	var current *tableMetadata
 	for i := range messages {
@@ -57,14 +64,12 @@ func (m *metadata) of(table *encode.Table, key tableKey) *tableMetadata {
 	info, _ := json.Marshal(table.Info) // strings, numbers and booleans cannot fail
 	fresh := &tableMetadata{
 		table:      table,
+		blank:      service.NewMessage(nil).WithContext(change.WithTenure(context.Background(), m.tenure)),
 		schemaName: table.Info.Schema,
 		name:       table.Info.Name,
 		instance:   table.Instance,
 		info:       string(info),
 		rowSchema:  commonSchema(table.Info),
-	}
-	if m.tables == nil {
-		m.tables = map[tableKey]*tableMetadata{}
 	}
 	m.tables[key] = fresh
 	return fresh
@@ -79,7 +84,7 @@ func (t *tableMetadata) template(message *encode.Message) *service.Message {
 			return known.message
 		}
 	}
-	fresh := service.NewMessage(nil)
+	fresh := t.blank.Copy()
 	fresh.MetaSetMut(change.MetaDatabaseSchema, t.schemaName)
 	fresh.MetaSetMut(change.MetaTable, t.name)
 	fresh.MetaSetMut(change.MetaCaptureInstance, t.instance)

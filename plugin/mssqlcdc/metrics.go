@@ -1,28 +1,95 @@
 package mssqlcdc
 
 import (
+	"context"
 	"time"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
 )
 
-// metrics reports through Benthos's exporter.
+// metrics reports through whichever exporter the config has.
 type metrics struct {
-	captureAge, timeToExpiry *service.MetricGauge
-	gaps                     *service.MetricCounter
+	changes, gaps                                *service.MetricCounter
+	lag, checkpointAge, captureAge, timeToExpiry *service.MetricGauge
+	snapshotProgress, reading, standby           *service.MetricGauge
+	queries                                      *service.MetricTimer
 }
 
-func newMetrics(exporter *service.Metrics) metrics {
-	return metrics{
-		captureAge:   exporter.NewGauge("mssql_cdc_capture_age_seconds"),
-		timeToExpiry: exporter.NewGauge("mssql_cdc_time_to_expiry_seconds", "table"),
-		gaps:         exporter.NewCounter("mssql_cdc_gaps", "table"),
+func newMetrics(exporter *service.Metrics) *metrics {
+	m := &metrics{
+		changes:          exporter.NewCounter("mssql_cdc_changes_total", "table", "operation"),
+		gaps:             exporter.NewCounter("mssql_cdc_gaps_total"),
+		lag:              exporter.NewGauge("mssql_cdc_lag_seconds"),
+		checkpointAge:    exporter.NewGauge("mssql_cdc_checkpoint_age_seconds"),
+		captureAge:       exporter.NewGauge("mssql_cdc_capture_age_seconds"),
+		timeToExpiry:     exporter.NewGauge("mssql_cdc_time_to_expiry_seconds"),
+		snapshotProgress: exporter.NewGauge("mssql_cdc_snapshot_percent", "table"),
+		reading:          exporter.NewGauge("mssql_cdc_reading"),
+		standby:          exporter.NewGauge("mssql_cdc_standby"),
+		queries:          exporter.NewTimer("mssql_cdc_query_ns", "kind"),
+	}
+	// An alert on a rise needs the series to exist before it.
+	m.gaps.Incr(0)
+	m.Reading(false)
+	return m
+}
+
+func (m *metrics) Gap()                            { m.gaps.Incr(1) }
+func (m *metrics) Lag(lag time.Duration)           { m.lag.Set(int64(lag.Seconds())) }
+func (m *metrics) CaptureAge(age time.Duration)    { m.captureAge.Set(int64(age.Seconds())) }
+func (m *metrics) TimeToExpiry(left time.Duration) { m.timeToExpiry.Set(int64(left.Seconds())) }
+func (m *metrics) Reading(reading bool)            { m.reading.Set(oneIf(reading)) }
+func (m *metrics) Standby(standby bool)            { m.standby.Set(oneIf(standby)) }
+
+func (m *metrics) SnapshotProgress(table string, fraction float64) {
+	m.snapshotProgress.Set(int64(100*fraction), table)
+}
+
+func (m *metrics) query(kind string, took time.Duration) { m.queries.Timing(int64(took), kind) }
+
+func (m *metrics) delivered(messages []encode.Message) {
+	type series struct {
+		table *encode.Table
+		op    change.Op
+	}
+	counts := map[series]int64{}
+	for start, end := 0, 0; start < len(messages); start = end {
+		first := &messages[start]
+		for end < len(messages) && messages[end].Table == first.Table && messages[end].Op == first.Op {
+			end++
+		}
+		counts[series{first.Table, first.Op}] += int64(end - start)
+	}
+	for each, count := range counts {
+		if !each.op.IsNotice() {
+			m.changes.Incr(count, each.table.Info.String(), string(each.op))
+		}
 	}
 }
 
-func (m metrics) CaptureAge(age time.Duration) { m.captureAge.Set(int64(age.Seconds())) }
-func (m metrics) Gap(table string)             { m.gaps.Incr(1, table) }
+// followCheckpoint keeps the checkpoint's age current, whatever else is stuck.
+func (m *metrics) followCheckpoint(ctx context.Context, keeper *checkpoint.Keeper) {
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
+	for {
+		select {
+		case <-tick.C:
+			if _, at := keeper.Saved(); !at.IsZero() {
+				m.checkpointAge.Set(int64(time.Since(at).Seconds()))
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
 
-func (m metrics) TimeToExpiry(table string, left time.Duration) {
-	m.timeToExpiry.Set(int64(left.Seconds()), table)
+func oneIf(holds bool) int64 {
+	if holds {
+		return 1
+	}
+	return 0
 }

@@ -54,8 +54,8 @@ func parseSettings(conf *service.ParsedConfig) (settings, error) {
 			},
 		},
 	}
-	if s.key == "" || strings.HasSuffix(s.key, checkpoint.CopySuffix) {
-		f.check(fmt.Errorf("choose a name that is not empty and does not end in %s, which marks the second copy", checkpoint.CopySuffix), fieldCheckpointKey)
+	if s.key == "" || strings.HasSuffix(s.key, checkpoint.CopySuffix) || strings.HasSuffix(s.key, checkpoint.IDSuffix) {
+		f.check(fmt.Errorf("choose a name that is not empty and does not end in %s or %s, which mark the keys that go with it", checkpoint.CopySuffix, checkpoint.IDSuffix), fieldCheckpointKey)
 	}
 	s.readServer(f)
 	s.readBounds(f)

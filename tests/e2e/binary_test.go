@@ -100,6 +100,24 @@ func TestEveryFormOfConnectionString(t *testing.T) {
 	}
 }
 
+// The stand-in has only SQL logins, so this shows no more than that each kind of sign-in is in the binary and is tried.
+func TestOtherKindsOfSignInAreTried(t *testing.T) {
+	t.Parallel()
+	s := serverWith(t, harness.Function, "t")
+	server := "server=" + strings.Replace(s.Addr(), ":", ",", 1) + ";database=shop;trustservercertificate=true;password=Hunter2;"
+	for given, want := range map[string]string{
+		`user id=SHOP\reader`: "refused the login",
+		"user id=reader@SHOP.TEST;authenticator=krb5;krb5-configfile=" + filepath.Join(t.TempDir(), "krb5.conf"): "cannot sign in.*krb5.conf: no such file",
+		"fedauth=ActiveDirectoryServicePrincipalAccessToken":                                                     "refused the login",
+		"fedauth=ActiveDirectoryServicePrincipal":                                                                "connection_string: fedauth: Must provide 'client id",
+	} {
+		process := s.Pipeline(settings{"connection_string": server + given}).Spawn(toStdout)
+		assert.Equal(t, 1, process.Wait())
+		assert.Regexp(t, want, process.LastLine())
+		assert.NotContains(t, process.Stderr.String(), "Hunter2")
+	}
+}
+
 func TestTwoInputsCannotShareACheckpoint(t *testing.T) {
 	t.Parallel()
 	s := serverWith(t, harness.Function, "t")

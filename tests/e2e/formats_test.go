@@ -56,7 +56,9 @@ func drainDebezium(t *testing.T, s *harness.Server, given settings) (values []de
 	s.Pipeline(settings{"format": "debezium", "stop_at": "latest"}).With(given).Start(func(_ context.Context, batch []message, _ service.MessageBatch) error {
 		for _, m := range batch {
 			var value debeziumValue
-			assert.NoError(t, json.Unmarshal([]byte(m.Body), &value))
+			if err := json.Unmarshal([]byte(m.Body), &value); err != nil {
+				t.Error(err)
+			}
 			values = append(values, value)
 		}
 		return nil
@@ -100,6 +102,19 @@ func TestDebeziumEnvelope(t *testing.T) {
 		require.Len(t, read, 1)
 		assert.Equal(t, `r "true"`, fmt.Sprintf("%s %s", read[0].Op, read[0].Source["snapshot"]))
 	})
+}
+
+// Debezium's offsets hold a commit_lsn whose transaction it may have sent only in part.
+func TestCutOverFromAnotherReadersLastLSN(t *testing.T) {
+	t.Parallel()
+	s := serverWith(t, harness.ChangeTable, "t")
+	s.InsertRange("t", 1, 6, 2)
+	var lastSent string
+	require.NoError(t, json.Unmarshal(drainDebezium(t, s, nil)[2].Source["commit_lsn"], &lastSent))
+
+	for _, offset := range []string{lastSent, "0x" + strings.ReplaceAll(lastSent, ":", "")} {
+		assert.Equal(t, inserts(3, 6), harness.Briefs(s.Pipeline(settings{"start_from": offset}).Drain()))
+	}
 }
 
 func TestDebeziumValues(t *testing.T) {

@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"io"
-	"net/http"
 	"regexp"
 	"strconv"
 	"testing"
@@ -15,19 +13,12 @@ import (
 )
 
 // fetchNumber returns the number that a pattern finds in a page, or 0.
-func fetchNumber(t *testing.T, url string, pattern *regexp.Regexp) int {
-	response, err := http.Get(url)
-	if err != nil {
-		return 0 // the server is not up yet
-	}
-	defer response.Body.Close()
-	page, err := io.ReadAll(response.Body)
-	require.NoError(t, err)
-	match := pattern.FindSubmatch(page)
+func fetchNumber(t *testing.T, address, path string, pattern *regexp.Regexp) int {
+	match := pattern.FindStringSubmatch(fetch(t, address, path))
 	if match == nil {
 		return 0
 	}
-	n, err := strconv.Atoi(string(match[1]))
+	n, err := strconv.Atoi(match[1])
 	require.NoError(t, err)
 	return n
 }
@@ -45,27 +36,24 @@ func TestMemoryStaysFlatOnAMillionRows(t *testing.T) {
 		"change table": nil, "function": {"read_from": "function"}, "net": {"mode": "net"}, "snapshot": fromSnapshot,
 	} {
 		// The output stands still for a while, in which an unbounded reader would fill its memory.
-		address := freeAddress(t)
-		config := s.Pipeline(given).With(settings{"connection_string": s.ReaderURL() + "&connection+timeout=300"}).YAML() + `
+		process, address := spawnWithHTTP(t, s.Pipeline(given).With(settings{"connection_string": s.ReaderURL() + "&connection+timeout=300"}), `
 metrics: {json_api: {}}
 output:
   drop: {}
   processors:
     - select_parts: {parts: [0]}
-    - sleep: {duration: '${! if counter() == 2 { "2s" } else { "1ms" } }'}`
-		process := harness.Connect(t, nil, "run",
-			"--set", "http.enabled=true", "--set", "http.debug_endpoints=true", "--set", "http.address="+address, harness.WriteConfig(t, config))
+    - sleep: {duration: '${! if counter() == 2 { "2s" } else { "1ms" } }'}`)
 		for last := 0; last < rows; {
 			harness.Eventually(t, "more rows by "+name, func() bool {
 				time.Sleep(50 * time.Millisecond)
 				previous := last
-				last = fetchNumber(t, "http://"+address+"/metrics", received)
+				last = fetchNumber(t, address, "/metrics", received)
 				return last > previous
 			})
 		}
 
 		// This counts all that the process has ever taken from the system. The messages alone would exceed the limit.
-		peak := fetchNumber(t, "http://"+address+"/debug/pprof/heap?debug=1", reserved)
+		peak := fetchNumber(t, address, "/debug/pprof/heap?debug=1", reserved)
 		t.Logf("%s: %d MB", name, peak>>20)
 		assert.Positive(t, peak, name)
 		assert.Less(t, peak, 256<<20, name)

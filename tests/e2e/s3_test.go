@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"io"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -19,12 +18,10 @@ import (
 
 // drainingExample returns a function that runs an example up to the max LSN, each time from the same checkpoint.
 func drainingExample(t *testing.T, s *harness.Server, name string, env ...string) func() {
-	path, err := filepath.Abs("../../config/examples/" + name)
-	require.NoError(t, err)
-	env = append(env, "MSSQL_DSN="+s.ReaderURL(), "CDC_STOP_AT=latest", "STATE_DIR="+t.TempDir())
+	env = append(env, "STATE_DIR="+t.TempDir())
 	return func() {
 		t.Helper()
-		require.Zero(t, harness.Connect(t, env, "run", "--set", "http.enabled=false", path).Wait())
+		require.Zero(t, s.Example(name, env...).Wait())
 	}
 }
 

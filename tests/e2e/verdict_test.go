@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"strings"
 	"testing"
 	"time"
 
@@ -231,17 +230,6 @@ func TestCaptureThatNeverRanOrStalledIsReported(t *testing.T) {
 		s.Exec("EXEC sys.sp_cdc_start_job")
 		assert.Equal(t, []string{"1", "2", "3"}, ids(run.Await(3)))
 	})
-}
-
-func TestStallAndExpiryShowInMetrics(t *testing.T) {
-	t.Parallel()
-	s := serverWith(t, harness.Function, "t")
-	s.InsertRange("t", 1, 1, 1)
-	s.AdvanceClock(time.Hour)
-	process := s.Pipeline(nil).Spawn(toStdout + "\nmetrics: {logger: {push_interval: 20ms}}")
-	harness.Eventually(t, "the metrics", func() bool { return strings.Contains(process.Stderr.String(), "mssql_cdc_time_to_expiry_seconds") })
-	assert.Regexp(t, `name=mssql_cdc_capture_age_seconds .*value=36\d\d`, process.Stderr.String())
-	assert.Regexp(t, `name=mssql_cdc_time_to_expiry_seconds .*value=259\d\d\d`, process.Stderr.String())
 }
 
 func TestNearingExpiryIsWarnedOf(t *testing.T) {

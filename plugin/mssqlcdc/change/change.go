@@ -104,8 +104,8 @@ type Type struct {
 	Scale     int    `json:"scale,omitempty"`
 }
 
-// String returns the type as T-SQL writes it.
-func (t Type) String() string {
+// Declaration returns the type as T-SQL writes it.
+func (t Type) Declaration() string {
 	switch {
 	case t.Length == Max:
 		return t.Base + "(max)"

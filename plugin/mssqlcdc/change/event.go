@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"regexp"
 
 	"github.com/tidwall/gjson"
 )
@@ -59,10 +60,13 @@ func (p *Parser) Table(message Message) (*Table, error) {
 		p.tables[info] = table
 	}
 	if err := message.GetError(); err != nil {
-		return table, fmt.Errorf("%s: a processor failed on the message, so it is not written: %w", table, err)
+		return table, fmt.Errorf("%s: a processor failed on the message, so it is not written: %s", table, quotedValue.ReplaceAllString(err.Error(), "…"))
 	}
 	return table, nil
 }
+
+// quotedValue starts where an error may quote the data that a mask was meant to hide: at a quote or bracket, other than "(line 3)".
+var quotedValue = regexp.MustCompile(`(?s)["'{\[].*|\((?:[^l]|l[^i]).*`)
 
 // Parse reads a message in the envelope format. Its errors name the table and quote no values.
 func (p *Parser) Parse(message Message) (Event, error) {
@@ -115,7 +119,7 @@ func (e *Event) read(body string) error {
 		}
 	}
 
-	lacks := ""
+	var lacks string
 	switch carriesRow := e.Op == Insert || e.Op == Update || e.Op == Upsert || e.Op == Read; {
 	case !carriesRow && e.Op != Delete && !e.Op.IsNotice():
 		lacks = "op"

@@ -5,7 +5,6 @@ import (
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
@@ -31,13 +30,6 @@ type Config struct {
 	Retention time.Duration
 	// Notices are the kinds of notice to send.
 	Notices []change.Op
-}
-
-// Bound is an inclusive end of what to read. At most one field is set.
-type Bound struct {
-	Latest, Snapshot bool
-	LSN              lsn.LSN
-	Time             time.Time
 }
 
 // GapPolicy is the value of on_gap.
@@ -66,6 +58,10 @@ type Logger interface {
 // Metrics is told what an operator would graph.
 type Metrics interface {
 	CaptureAge(age time.Duration)
-	TimeToExpiry(table string, left time.Duration)
-	Gap(table string)
+	TimeToExpiry(left time.Duration)
+	Gap()
+	Lag(lag time.Duration)
+	SnapshotProgress(table string, fraction float64)
+	Reading(reading bool)
+	Standby(standby bool)
 }

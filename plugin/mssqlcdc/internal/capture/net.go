@@ -2,6 +2,7 @@ package capture
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -95,8 +96,8 @@ func (s *session) sendWindow(ctx context.Context, batches *batcher, tables []*ta
 func (s *session) promise(ctx context.Context, batches *batcher, bound lsn.LSN) error {
 	batches.state.AddWindow(bound)
 	batches.state.Promises++
-	err := s.keeper.Promise(ctx, batches.state.Promises, bound)
-	for err != nil && ctx.Err() == nil {
+	err := s.keeper.Promise(ctx, batches.state, bound)
+	for err != nil && ctx.Err() == nil && !errors.Is(err, checkpoint.ErrNotHeld) {
 		s.log.Warnf("%v. The next net window waits until it can be written.", err)
 		if err = sleep(ctx, promiseRetry); err == nil {
 			err = s.keeper.Flush(ctx)

@@ -32,19 +32,11 @@ type candidate struct {
 // open checks the config and the checkpoint against the server, and sets up the tables.
 // It returns the session's first step, which sends the notices about what it found.
 func (s *session) open(ctx context.Context) (step, error) {
-	all, err := s.lookAround(ctx)
+	state, candidates, err := s.gather(ctx)
 	if err != nil {
 		return nil, err
 	}
-	state := s.state.Clone()
-	candidates, err := s.enter(ctx, &state)
-	if err != nil {
-		return nil, err
-	}
-	if err := s.findMissing(state, candidates, all); err != nil {
-		return nil, err
-	}
-	if err := s.judge(ctx, state, candidates); err != nil {
+	if err := s.applyPolicy(candidates); err != nil {
 		return nil, err
 	}
 	if err := s.describe(ctx, candidates); err != nil {
@@ -63,11 +55,13 @@ func (s *session) open(ctx context.Context) (step, error) {
 			entered.Epoch, entered.Tables[c.entry] = before.Epoch, before.Tables[c.entry]
 		}
 	}
-	if s.starting() {
+	if !s.begun {
 		if err := s.keeper.Begin(ctx, entered); err != nil {
 			return nil, err
 		}
-		close(s.started)
+		if s.begun = true; s.starting() {
+			close(s.started)
+		}
 	}
 	s.state = entered
 	return func(ctx context.Context, batches *batcher) error {
@@ -86,14 +80,27 @@ func (s *session) open(ctx context.Context) (step, error) {
 	}, nil
 }
 
+// gather finds the selected tables and the facts about their windows. The state has an entry for every candidate.
+func (s *session) gather(ctx context.Context) (state checkpoint.State, candidates []*candidate, err error) {
+	all, err := s.lookAround(ctx)
+	if err != nil {
+		return state, nil, err
+	}
+	state = s.state.Clone()
+	if candidates, err = s.enter(ctx, &state); err != nil {
+		return state, nil, err
+	}
+	s.missing = s.findMissing(state, candidates, all)
+	return state, candidates, s.judge(ctx, state, candidates)
+}
+
 // lookAround learns where we are and what is there, and returns every instance that the login may read.
 func (s *session) lookAround(ctx context.Context) (all []sqlserver.Instance, err error) {
 	if s.db, err = s.client.Database(ctx); err != nil {
 		return nil, err
 	}
-	if s.state.Tables != nil && !strings.EqualFold(s.state.Database, s.db.Name) {
-		return nil, stop.Faultf("%s belongs to the database %q, not %q. Correct connection_string, or give this pipeline its own checkpoint_key.",
-			s.keeper, s.state.Database, s.db.Name)
+	if err := s.requireSameDatabase(); err != nil {
+		return nil, err
 	}
 	var maxLSN lsn.LSN
 	if all, maxLSN, err = s.client.Instances(ctx, s.db); err != nil {
@@ -115,6 +122,14 @@ func (s *session) lookAround(ctx context.Context) (all []sqlserver.Instance, err
 	}
 	s.listed, err = s.newTimer().pointAt(ctx, maxLSN)
 	return all, err
+}
+
+func (s *session) requireSameDatabase() error {
+	if s.state.Tables == nil || strings.EqualFold(s.state.Database, s.db.Name) {
+		return nil
+	}
+	return stop.Faultf("%s belongs to the database %q, not %q. Correct connection_string, or give this pipeline its own checkpoint_key.",
+		s.keeper, s.state.Database, s.db.Name)
 }
 
 // enter finds each selected table's entry in the checkpoint, and adds those that it lacks.
@@ -155,7 +170,7 @@ func (s *session) enter(ctx context.Context, state *checkpoint.State) ([]*candid
 		}
 	}
 	if fresh {
-		return candidates, s.applyStartFrom(ctx, state)
+		return candidates, s.startAt(ctx, state.Tables, s.config.StartFrom)
 	}
 	return candidates, nil
 }
@@ -183,8 +198,8 @@ func identityOf(instance sqlserver.Instance) checkpoint.Identity {
 
 func sameTableName(a, b checkpoint.Identity) bool { return a.Schema == b.Schema && a.Name == b.Name }
 
-// findMissing deals with tables that were being read and that the server no longer lists.
-func (s *session) findMissing(state checkpoint.State, candidates []*candidate, all []sqlserver.Instance) error {
+// findMissing explains each table that was being read and that the server no longer lists.
+func (s *session) findMissing(state checkpoint.State, candidates []*candidate, all []sqlserver.Instance) (problems []string) {
 	found := map[int]bool{}
 	for _, c := range candidates {
 		found[c.entry] = true
@@ -197,12 +212,9 @@ func (s *session) findMissing(state checkpoint.State, candidates []*candidate, a
 		problem := fmt.Sprintf("%s: the capture instance of %s.%s was dropped, or %s may no longer read it; the server does not say which. "+
 			"If the table is gone for good, add it to exclude. Otherwise enable CDC on it again, or add the user to its gating role and run: %s",
 			entry.Instance, entry.Schema, entry.Name, s.db.User, s.db.Grant(sqlserver.Instance{Schema: entry.Schema, Table: entry.Name}.QuotedTable()))
-		if s.config.OnGap == Fail {
-			return stop.Faultf("%s", problem)
-		}
-		s.missing = append(s.missing, problem)
+		problems = append(problems, problem)
 	}
-	return nil
+	return problems
 }
 
 func (s *session) describe(ctx context.Context, candidates []*candidate) error {

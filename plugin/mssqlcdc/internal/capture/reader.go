@@ -47,14 +47,16 @@ type Batch struct {
 type Reader struct {
 	config  Config
 	keeper  *checkpoint.Keeper
+	lease   *Lease
 	log     Logger
 	metrics Metrics
 	batches chan Batch
 	started chan struct{}
 
 	// state is that of the last batch handed out.
-	state      checkpoint.State
-	progressed bool
+	state checkpoint.State
+	// begun tells that this generation of the state has been stored.
+	begun, progressed bool
 	// stopAt starts as configured, and becomes an LSN once that is known.
 	stopAt Bound
 	// described is each table's last schema notice.
@@ -63,13 +65,15 @@ type Reader struct {
 	said      sync.Map
 }
 
-// NewReader returns a Reader that starts where the keeper's checkpoint is.
-func NewReader(config Config, keeper *checkpoint.Keeper, log Logger, metrics Metrics) *Reader {
+// NewReader returns a Reader that reads while the lease is held.
+func NewReader(lease *Lease) *Reader {
+	config := lease.config
 	return &Reader{
 		config:    config,
-		keeper:    keeper,
-		log:       log,
-		metrics:   metrics,
+		keeper:    lease.keeper,
+		lease:     lease,
+		log:       lease.log,
+		metrics:   lease.metrics,
 		batches:   make(chan Batch, batchesAhead),
 		started:   make(chan struct{}),
 		stopAt:    config.StopAt,
@@ -94,18 +98,21 @@ func (r *Reader) starting() bool {
 }
 
 // Run reads until stop_at is reached (nil), ctx ends (its error) or it must stop (a *stop.Error).
-func (r *Reader) Run(ctx context.Context) (err error) {
+func (r *Reader) Run(ctx context.Context) error {
 	defer close(r.batches)
-	if r.state, err = r.keeper.Load(ctx); err != nil {
-		return err
-	}
-
-	pauses := &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.2, MaxInterval: 10 * time.Second}
+	pauses := newPauses()
 	failures, refusals := 0, 0
 	for {
+		tenure, err := r.lease.await(ctx)
+		if err != nil {
+			return err
+		}
+		if tenure.state.Generation != r.state.Generation {
+			r.state, r.begun = tenure.state, false
+		}
 		began := time.Now()
 		r.progressed = false
-		err := r.runSession(ctx)
+		err = r.runSession(ctx, tenure)
 		if _, final := errors.AsType[*stop.Error](err); final {
 			return err
 		}
@@ -118,8 +125,11 @@ func (r *Reader) Run(ctx context.Context) (err error) {
 			pauses.Reset()
 			r.config.Server.Recovered()
 		}
+		if tenure.lost.Err() != nil {
+			continue // the lease says why, and does the waiting
+		}
 		_, unavailable := errors.AsType[*sqlserver.Unavailable](err)
-		expected := errors.Is(err, errInstancesChanged) || errors.Is(err, sqlserver.ErrSchemaChanged)
+		expected := errors.Is(err, errInstancesChanged) || errors.Is(err, sqlserver.ErrSchemaChanged) || errors.Is(err, checkpoint.ErrNotHeld)
 		if !unavailable && !expected && !errors.Is(err, window.ErrMoved) {
 			if refusals++; refusals == maxRefusals {
 				return stop.Faultf("%v. It failed %d times in a row; nothing is lost, and a restart goes on from the checkpoint once that is mended.", err, refusals)
@@ -140,8 +150,13 @@ func (r *Reader) Run(ctx context.Context) (err error) {
 	}
 }
 
-func (r *Reader) runSession(ctx context.Context) error {
+func newPauses() *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: 50 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.2, MaxInterval: 5 * time.Second}
+}
+
+func (r *Reader) runSession(ctx context.Context, tenure *Tenure) error {
 	ctx, end := context.WithCancelCause(ctx)
+	defer context.AfterFunc(tenure.lost, func() { end(checkpoint.ErrNotHeld) })()
 	client := r.config.Server.Client(ctx, r.config.Connections)
 	defer client.Close()
 	defer end(nil)
@@ -151,6 +166,8 @@ func (r *Reader) runSession(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.metrics.Reading(true)
+	defer r.metrics.Reading(false)
 	return s.run(ctx, end, announce)
 }
 

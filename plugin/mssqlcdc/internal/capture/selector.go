@@ -146,15 +146,18 @@ func (a selection) sameInstances(b selection) bool {
 // requireAll refuses a selection that cannot be what the config meant.
 func (a selection) requireAll(all []sqlserver.Instance, db sqlserver.Database) error {
 	if len(a.unmatched) > 0 {
-		entry := a.unmatched[0]
-		return stop.Faultf("capture_instances: %q matches no capture instance that %s may read in the database %q (%s). "+
-			"If the name is right, enable the table with sys.sp_cdc_enable_table, or add the user to the instance's gating role and run: %s",
-			entry, db.User, db.Name, nearNames(entry, all), db.Grant(guessTable(entry)))
+		return unmatched(a.unmatched[0], all, db)
 	}
 	if len(a.tables) == 0 {
 		return stop.Faultf("exclude takes out every table that capture_instances matches. Change one of them.")
 	}
 	return nil
+}
+
+func unmatched(entry string, all []sqlserver.Instance, db sqlserver.Database) error {
+	return stop.Faultf("capture_instances: %q matches no capture instance that %s may read in the database %q (%s). "+
+		"If the name is right, enable the table with sys.sp_cdc_enable_table, or add the user to the instance's gating role and run: %s",
+		entry, db.User, db.Name, nearNames(entry, all), db.Grant(guessTable(entry)))
 }
 
 func nearNames(entry string, all []sqlserver.Instance) string {

@@ -70,10 +70,7 @@ func (s *session) update(entry *checkpoint.Table, c *candidate) {
 
 	// Old rows have values in a new column that no change carries.
 	known, _ := new(big.Int).SetString("0"+entry.Columns, 16)
-	columns := new(big.Int)
-	for _, column := range c.source.Columns {
-		columns.SetBit(columns, int(column.ID), 1)
-	}
+	columns := columnsOf(c.source)
 	grown := known == nil || new(big.Int).AndNot(columns, known).Sign() != 0
 	// A snapshot that was under way across a gap has missed changes to the rows that it had read.
 	if grown && s.config.StartFrom.Snapshot || gap && (s.config.OnGap == Reload || entry.Snapshot != nil) {
@@ -84,6 +81,15 @@ func (s *session) update(entry *checkpoint.Table, c *candidate) {
 		entry.Snapshot = newSnapshot(entry.Position, c.source)
 	}
 	entry.Identity, entry.Path, entry.Columns = identityOf(c.instance), path, columns.Text(16)
+}
+
+// columnsOf has a bit set for each column's id.
+func columnsOf(source *sqlserver.Source) *big.Int {
+	columns := new(big.Int)
+	for _, column := range source.Columns {
+		columns.SetBit(columns, int(column.ID), 1)
+	}
+	return columns
 }
 
 func (s *session) newEncoder(source *sqlserver.Source, epoch uint16, snapshot *checkpoint.Snapshot) (*encode.Table, error) {
@@ -98,21 +104,35 @@ func describeForNotice(table *encode.Table) string {
 
 // introduce logs how a table is read, and what its messages will lack.
 func (s *session) introduce(c *candidate) {
+	name := c.source.Schema + "." + c.source.Table
+	s.sayOnce(s.log.Infof, "%s: reading the capture instance %s through its %s.", name, c.source.Name, pathInWords(c.source.Path))
+	for _, remark := range s.remarksOn(c) {
+		logf := s.log.Infof
+		if remark.Level == Warning {
+			logf = s.log.Warnf
+		}
+		s.sayOnce(logf, "%s: %s", remark.Subject, remark.Detail)
+	}
+}
+
+func pathInWords(path sqlserver.Path) string { return strings.ReplaceAll(string(path), "_", " ") }
+
+func (s *session) remarksOn(c *candidate) (remarks findings) {
 	source := c.source
 	name := source.Schema + "." + source.Table
-	s.sayOnce(s.log.Infof, "%s: reading the capture instance %s through its %s.", name, source.Name, strings.ReplaceAll(string(source.Path), "_", " "))
 	if len(source.Computed) > 0 {
-		s.sayOnce(s.log.Infof, "%s: CDC does not record computed columns, so messages lack %s.", name, strings.Join(source.Computed, ", "))
+		remarks.add(Note, name, "CDC does not record computed columns, so messages lack %s.", strings.Join(source.Computed, ", "))
 	}
 	if len(source.Key) > 0 && len(source.KeyColumns) == 0 {
-		s.sayOnce(s.log.Warnf, "%s: CDC does not record every column of the key (%s), so messages have no key.", name, strings.Join(source.Key, ", "))
+		remarks.add(Warning, name, "CDC does not record every column of the key (%s), so messages have no key.", strings.Join(source.Key, ", "))
 	}
 	if len(source.Uncaptured) > 0 && c.instances[len(c.instances)-1].Name == source.Name {
-		s.sayOnce(s.log.Warnf, "%s: the capture instance %s lacks the columns %s. To capture them, name the table in capture_instances and run: %s",
-			name, source.Name, strings.Join(source.Uncaptured, ", "), source.SecondInstance(""))
+		remarks.add(Warning, name, "the capture instance %s lacks the columns %s. To capture them, name the table in capture_instances and run: %s",
+			source.Name, strings.Join(source.Uncaptured, ", "), source.SecondInstance(""))
 	}
 	if s.listed.LSN.Less(source.Start) {
-		s.sayOnce(s.log.Infof, "%s: waiting for the capture job to reach the new capture instance. On a quiet database that takes up to 5 minutes; "+
-			"if it takes longer, check that SQL Server Agent is running.", source.Name)
+		remarks.add(Note, source.Name, "waiting for the capture job to reach the new capture instance. On a quiet database that takes up to 5 minutes; "+
+			"if it takes longer, check that SQL Server Agent is running.")
 	}
+	return remarks
 }

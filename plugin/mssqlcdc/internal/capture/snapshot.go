@@ -97,7 +97,7 @@ func (s *session) describeLoad(ctx context.Context, l *load, epoch uint16) (err 
 	for _, column := range l.table.source.KeyColumns {
 		if column.Base == "sql_variant" {
 			return stop.Faultf("%s cannot be snapshotted: its key column %s is a sql_variant. Create its capture instance with another @index_name, "+
-				"or read it in a pipeline without snapshots.", l.table.encoder.Info, column.Name)
+				"or read it in a pipeline without snapshots.", l.table.source.QuotedTable(), column.Name)
 		}
 	}
 	// The table has its own description, since a type change reaches it before the change table.
@@ -122,6 +122,7 @@ func (s *snapshots) start(ctx context.Context) {
 	var keyless []*load
 	for _, l := range s.loads {
 		s.log.Infof("%s: snapshot starts at row %d of about %d.", l.encoder.Info, l.found.Rows, l.total)
+		s.reportProgress(l, l.found.Rows)
 		if len(l.found.Key) == 0 {
 			keyless = append(keyless, l)
 			continue
@@ -190,7 +191,7 @@ func (s *snapshots) deliver(ctx context.Context, batches *batcher, l *load, mess
 		return s.finish(ctx, batches, l, progress)
 	}
 	batches.entry(l.table).Snapshot = &progress
-	s.logProgress(l, progress.Rows)
+	s.reportProgress(l, progress.Rows)
 	return batches.advance(ctx, checkpoint.Mark{}, false)
 }
 
@@ -206,6 +207,7 @@ func (s *snapshots) finish(ctx context.Context, batches *batcher, l *load, progr
 	entry := batches.entry(l.table)
 	entry.Snapshot, entry.AheadUntil = nil, db.Now
 	s.unfinished.Add(-1)
+	s.metrics.SnapshotProgress(l.encoder.Info.String(), 1)
 	s.log.Infof("%s: snapshot read, %d rows.", l.encoder.Info, progress.Rows)
 	return batches.advance(ctx, checkpoint.Mark{}, true)
 }
@@ -213,12 +215,14 @@ func (s *snapshots) finish(ctx context.Context, batches *batcher, l *load, progr
 // lsnAt returns the LSN for rows that go out behind the changes up to `at`. The table may be ahead of that.
 func (l *load) lsnAt(at lsn.LSN) lsn.LSN { return lsn.Max(at, l.table.start.Needs().Prev()) }
 
-func (s *snapshots) logProgress(l *load, rows int64) {
+func (s *snapshots) reportProgress(l *load, rows int64) {
+	// The total is an estimate, so only finish says 100%.
+	total := max(l.total, rows+1)
+	s.metrics.SnapshotProgress(l.encoder.Info.String(), float64(rows)/float64(total))
 	if time.Since(l.reported) < progressInterval {
 		return
 	}
 	l.reported = time.Now()
-	total := max(l.total, rows, 1)
 	perSecond := float64(rows-l.found.Rows) / time.Since(l.began).Seconds()
 	left := "unknown"
 	if perSecond > 0 {

@@ -10,22 +10,22 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
 
-// applyStartFrom moves the tables of a new checkpoint on from their beginnings.
-func (s *session) applyStartFrom(ctx context.Context, state *checkpoint.State) (err error) {
+// startAt moves entries that stand at their tables' beginnings on to a bound.
+func (s *session) startAt(ctx context.Context, entries []checkpoint.Table, from Bound) (err error) {
 	var start checkpoint.Mark
-	switch from := s.config.StartFrom; {
+	switch {
 	case from.Latest:
 		start = after(s.listed)
 	case !from.LSN.IsZero():
 		start.Position = lsn.Before(from.LSN)
-		err = s.requireInside(ctx, *state, from)
+		err = s.requireInside(ctx, entries, from)
 	case !from.Time.IsZero():
-		if err = s.requireInside(ctx, *state, from); err == nil {
+		if err = s.requireInside(ctx, entries, from); err == nil {
 			start, err = s.markAt(ctx, from.Time)
 		}
 	}
-	for i := range state.Tables {
-		state.Tables[i].Advance(start)
+	for i := range entries {
+		entries[i].Advance(start)
 	}
 	return err
 }
@@ -48,9 +48,9 @@ func after(commit window.Point) checkpoint.Mark {
 }
 
 // requireInside refuses a start that lies outside any table's window.
-func (s *session) requireInside(ctx context.Context, state checkpoint.State, from Bound) error {
-	narrowest := state.Tables[0]
-	for _, entry := range state.Tables {
+func (s *session) requireInside(ctx context.Context, entries []checkpoint.Table, from Bound) error {
+	narrowest := entries[0]
+	for _, entry := range entries {
 		if narrowest.Position.Less(entry.Position) {
 			narrowest = entry
 		}
@@ -67,10 +67,10 @@ func (s *session) requireInside(ctx context.Context, state checkpoint.State, fro
 	}
 	switch {
 	case outside && high.LSN.Less(low.LSN):
-		return stop.Faultf("%s: start_from %s is outside the window, which is empty until the capture job reaches %s. Set start_from: earliest.",
+		return stop.Faultf("%s: the start %s is outside the window, which is empty until the capture job reaches %s. Choose earliest.",
 			narrowest.Instance, start, low)
 	case outside:
-		return stop.Faultf("%s: start_from %s is outside the window, which runs from %s to %s. Choose a start inside it, or earliest or latest.",
+		return stop.Faultf("%s: the start %s is outside the window, which runs from %s to %s. Choose a start inside it, or earliest or latest.",
 			narrowest.Instance, start, low, high)
 	}
 	return nil

@@ -14,7 +14,6 @@ import (
 )
 
 // judge chooses each table's instance and gathers the facts about its window.
-// It fails on a verdict that does not let reading go on.
 func (s *session) judge(ctx context.Context, state checkpoint.State, candidates []*candidate) (err error) {
 	mapped := map[lsn.LSN]time.Time{} // most tables share one position
 	for _, c := range candidates {
@@ -45,7 +44,19 @@ func (s *session) judge(ctx context.Context, state checkpoint.State, candidates 
 		if c.facts.Min, err = s.newTimer().pointAt(ctx, c.instance.Start); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// applyPolicy fails on a verdict that does not let reading go on, and otherwise decides where it does.
+func (s *session) applyPolicy(candidates []*candidate) error {
+	if len(s.missing) > 0 && s.config.OnGap == Fail {
+		return stop.Faultf("%s", s.missing[0])
+	}
+	for _, c := range candidates {
 		switch {
+		case c.facts.Judge() == window.Intact:
+			continue
 		case c.facts.Judge() == window.ReplicaBehind:
 			return fmt.Errorf("%s Until it catches up, %w", c.facts.Explain(), window.ErrMoved)
 		case s.config.OnGap == Fail:
@@ -88,7 +99,7 @@ func (s *session) reloadFrom(c *candidate) (sqlserver.Instance, checkpoint.Mark)
 // passGap logs a gap and returns its notice.
 func (s *session) passGap(c *candidate, table *encode.Table) encode.Message {
 	s.log.Warnf("%s Going on from %s, since on_gap is %s.", c.facts.Explain(), c.resume.Position.LSN, s.config.OnGap)
-	s.metrics.Gap(table.Info.String())
+	s.metrics.Gap()
 	from, to := c.facts.Checkpoint.Needs(), c.resume.Position.Needs().Prev()
 	if c.reusesLSNs() {
 		// Where the histories part is unknown, so all that was sent from this window is in doubt.

@@ -23,24 +23,18 @@ const (
 type watcher struct {
 	*session
 	times *timer
-	// starts has the times of positions that were stored without one.
-	starts map[lsn.LSN]time.Time
 	// warned has when each warning that still holds was last logged.
 	warned map[string]time.Time
 }
 
 func (s *session) newWatcher() *watcher {
-	return &watcher{session: s, times: s.newTimer(), starts: map[lsn.LSN]time.Time{}, warned: map[string]time.Time{}}
+	return &watcher{session: s, times: s.newTimer(), warned: map[string]time.Time{}}
 }
 
 // run returns when the session must end.
 func (w *watcher) run(ctx context.Context) error {
-	if w.retention == 0 {
-		retention, err := w.client.Retention(ctx)
-		if err != nil {
-			return err
-		}
-		w.retention = cmp.Or(retention, defaultRetention)
+	if err := w.findRetention(ctx); err != nil {
+		return err
 	}
 	for first := true; ; first = false {
 		health, err := w.captureHealth(ctx, w.times)
@@ -61,6 +55,17 @@ func (w *watcher) run(ctx context.Context) error {
 	}
 }
 
+func (s *session) findRetention(ctx context.Context) error {
+	if s.retention > 0 {
+		return nil
+	}
+	retention, err := s.client.Retention(ctx)
+	if err == nil {
+		s.retention = cmp.Or(retention, defaultRetention)
+	}
+	return err
+}
+
 func (s *session) captureHealth(ctx context.Context, times *timer) (health window.Health, err error) {
 	db, err := s.client.Database(ctx)
 	if err != nil {
@@ -77,8 +82,8 @@ func (s *session) captureHealth(ctx context.Context, times *timer) (health windo
 	health.Newest, err = times.point(ctx, head)
 	if health.Since = health.Newest.Time; head.LSN.IsZero() {
 		health.Since = db.Now
-		for _, t := range s.tables {
-			if _, created := times.clock.Instants(t.source.Created); created.Before(health.Since) {
+		for _, instances := range s.selection.tables {
+			if _, created := times.clock.Instants(instances[0].Created); created.Before(health.Since) {
 				health.Since = created
 			}
 		}
@@ -118,9 +123,8 @@ func (w *watcher) report(ctx context.Context, health window.Health) error {
 	}
 
 	// What counts is where a restart would go on from.
-	saved := w.keeper.Saved()
-	var soonest *checkpoint.Table
-	least := w.retention
+	saved, _ := w.keeper.Saved()
+	var oldest *checkpoint.Table
 	for _, t := range w.tables {
 		if t.entry >= len(saved.Tables) {
 			continue
@@ -130,42 +134,54 @@ func (w *watcher) report(ctx context.Context, health window.Health) error {
 			w.sayOnce(w.log.Infof, "%s: this pipeline now reads %s and no longer needs %s. If nothing else does, drop it: %s",
 				t.encoder.Info, t.source.Name, t.older.Name, t.older.Drop())
 		}
-		committed, err := w.timeOf(ctx, entry.Mark)
-		if err != nil {
-			return err
-		}
-		if !committed.IsZero() {
-			left := health.TimeToExpiry(committed, w.retention)
-			w.metrics.TimeToExpiry(t.encoder.Info.String(), left)
-			if left < least {
-				soonest, least = entry, left
-			}
+		if oldest == nil || entry.Position.Less(oldest.Position) {
+			oldest = entry
 		}
 	}
-	w.warn("expiry", window.NearsExpiry(least, w.retention), func() string {
+	if oldest == nil {
+		return nil
+	}
+	standing, err := w.times.standing(ctx, oldest.Mark, health, w.retention)
+	if err != nil {
+		return err
+	}
+	w.metrics.Lag(standing.lag)
+	w.metrics.TimeToExpiry(standing.left)
+	w.warn("expiry", window.NearsExpiry(standing.left, w.retention), func() string {
 		when := "at its next run"
-		if least > 0 {
-			when = "in " + least.Round(time.Minute).String()
+		if standing.left > 0 {
+			when = "in " + standing.left.Round(time.Minute).String()
 		}
 		return fmt.Sprintf("%s: cleanup can remove undelivered changes %s. The checkpoint is at %s and the retention is %s. "+
 			"Unblock or speed up the output, or keep changes longer: EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = %d;",
-			soonest.Instance, when, window.Point{LSN: soonest.Position.LSN, Time: soonest.Committed}, w.retention, int(2*w.retention.Minutes()))
+			oldest.Instance, when, standing.at, w.retention, int(2*w.retention.Minutes()))
 	})
 	return nil
 }
 
-func (w *watcher) timeOf(ctx context.Context, mark checkpoint.Mark) (time.Time, error) {
-	at := mark.Position.LSN
-	if known := cmp.Or(mark.Committed, w.starts[at]); !known.IsZero() {
-		return known, nil
+// standing is how a position stands in time.
+type standing struct {
+	at window.Point
+	// lag is the age of the first commit that is not delivered, and left the time until cleanup may pass the position.
+	lag, left time.Duration
+}
+
+func (t *timer) standing(ctx context.Context, mark checkpoint.Mark, health window.Health, retention time.Duration) (standing, error) {
+	result := standing{at: window.Point{LSN: mark.Position.LSN, Time: mark.Committed}, left: retention}
+	if health.Newest.LSN.Less(mark.Position.Needs()) {
+		return result, nil
 	}
-	commit, err := w.client.CommitUpTo(ctx, at)
-	if err != nil {
-		return time.Time{}, err
+	waiting, err := t.session.client.Commits(ctx, mark.Position.Needs(), health.Newest.LSN, 1)
+	if err != nil || len(waiting) == 0 {
+		return result, err
 	}
-	point, err := w.times.point(ctx, commit)
-	w.starts[at] = point.Time
-	return point.Time, err
+	next, err := t.point(ctx, waiting[0])
+	if next.LSN == result.at.LSN {
+		result.at = next
+	}
+	result.lag = max(0, health.Now.Sub(next.Time))
+	result.left = health.TimeToExpiry(cmp.Or(result.at.Time, next.Time), retention)
+	return result, err
 }
 
 // warn logs while a condition holds, at a low rate. It reports whether the condition has just ended.

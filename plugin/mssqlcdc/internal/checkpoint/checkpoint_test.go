@@ -34,6 +34,13 @@ func (c *tearingCache) Set(_ context.Context, key string, value []byte) error {
 	return nil
 }
 
+func (c *tearingCache) Add(ctx context.Context, key string, value []byte) error {
+	if _, found := c.values[key]; found {
+		return nil
+	}
+	return c.Set(ctx, key, value)
+}
+
 func stateAt(n byte) State {
 	return State{Database: "shop", Tables: []Table{{Identity: Identity{Name: "t", Instance: "dbo_t"}, Mark: Mark{Position: lsn.After(lsn.LSN{9: n})}}}}
 }
@@ -82,6 +89,12 @@ func TestTornWritesInARowKeepAGoodCopy(t *testing.T) {
 func TestKeeperSavesOnlyUnbrokenAcknowledgements(t *testing.T) {
 	cache := newCache()
 	keeper := NewKeeper(NewStore(cache, "state", "key"))
+	taken, err := keeper.TakeOver(t.Context(), time.Now(), func() bool { return true })
+	require.NoError(t, err)
+	stateAt := func(n byte) State {
+		taken.Database, taken.Tables = "shop", stateAt(n).Tables
+		return taken
+	}
 	require.NoError(t, keeper.Begin(t.Context(), stateAt(1)))
 	acknowledge := map[byte]func(){}
 	for n := byte(2); n <= 6; n++ {
@@ -90,6 +103,6 @@ func TestKeeperSavesOnlyUnbrokenAcknowledgements(t *testing.T) {
 	for _, step := range []struct{ acknowledged, saved byte }{{4, 1}, {3, 1}, {6, 1}, {2, 4}, {5, 6}} {
 		acknowledge[step.acknowledged]()
 		require.NoError(t, keeper.Flush(t.Context()))
-		assert.Equal(t, stateAt(step.saved), load(t, cache))
+		assert.Equal(t, stateAt(step.saved).Tables, load(t, cache).Tables)
 	}
 }

@@ -2,6 +2,8 @@ package checkpoint
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -18,6 +20,9 @@ const (
 	refresh = time.Minute
 )
 
+// ErrNotHeld tells that the checkpoint's lock is lost.
+var ErrNotHeld = errors.New("the connection that holds its lock is lost")
+
 // Keeper saves the state of the newest batch that is acknowledged along with all before it.
 type Keeper struct {
 	wake chan struct{}
@@ -29,10 +34,14 @@ type Keeper struct {
 	// promises are the window bounds that acked does not know of yet.
 	promises []promise
 
-	saving  sync.Mutex
-	store   *Store
-	saved   *State
-	savedAt time.Time
+	generation int
+	savedAt    time.Time
+
+	saving sync.Mutex
+	store  *Store
+	saved  *State
+	tenure int64
+	holds  func() bool
 }
 
 type promise struct {
@@ -51,31 +60,47 @@ func NewKeeper(store *Store) *Keeper {
 }
 
 // String names the checkpoint in errors.
-func (k *Keeper) String() string {
+func (k *Keeper) String() string { return k.store.String() }
+
+// Identify is Store.Identify.
+func (k *Keeper) Identify(ctx context.Context) (string, error) { return k.store.Identify(ctx) }
+
+// TakeOver reads the checkpoint, after its lock has been taken. From now on the keeper
+// saves only while `holds` is true. The state's Generation is as before if no other
+// reader has stored anything since this one did, and then what this one knows still counts.
+func (k *Keeper) TakeOver(ctx context.Context, now time.Time, holds func() bool) (State, error) {
 	k.saving.Lock()
 	defer k.saving.Unlock()
-	return k.store.String()
+	state, err := k.store.Load(ctx)
+	if err != nil {
+		return state, err
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.acked == nil || state.Tables != nil && state.Tenure != k.tenure && state.Tenure != k.lastSaved.Tenure {
+		k.generation++
+		k.acked, k.pending, k.promises, k.lastSaved = nil, nil, nil, state
+	}
+	k.tenure, k.holds, k.saved = NextTenure(max(state.Tenure, k.tenure), now), holds, nil
+	state.Tenure, state.Generation = k.tenure, k.generation
+	return state, nil
 }
 
-// Load returns what an earlier run stored.
-func (k *Keeper) Load(ctx context.Context) (State, error) {
-	k.saving.Lock()
-	defer k.saving.Unlock()
-	return k.store.Load(ctx)
-}
+// NextTenure goes by the clock, so that numbers rise even after a checkpoint was deleted.
+func NextTenure(last int64, now time.Time) int64 { return max(last+1, now.UnixMilli()) }
 
 // Begin stores the state that reading starts from, and so proves that the cache works.
 func (k *Keeper) Begin(ctx context.Context, state State) error {
-	k.saving.Lock()
-	defer k.saving.Unlock()
-	if err := k.store.Prove(ctx, state); err != nil {
-		return err
-	}
-	k.saved, k.savedAt = &state, time.Now()
 	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.acked, k.lastSaved = &state, state
-	return nil
+	if state.Generation == k.generation {
+		k.acked = &state
+	}
+	k.mu.Unlock()
+	err := k.flush(ctx)
+	if err != nil && !errors.Is(err, ErrNotHeld) {
+		return k.store.unwritable(err)
+	}
+	return err
 }
 
 // Track registers a batch, in the order of sending, with the state that holds
@@ -84,7 +109,9 @@ func (k *Keeper) Track(state State, hasMessages bool) (acknowledge func()) {
 	batch := &tracked{state: state}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.pending = append(k.pending, batch)
+	if state.Generation == k.generation {
+		k.pending = append(k.pending, batch)
+	}
 	return func() {
 		k.acknowledge(batch)
 		if hasMessages {
@@ -112,21 +139,27 @@ func (k *Keeper) acknowledge(batch *tracked) {
 }
 
 // Promise stores a net window's upper bound in both copies, ahead of the
-// acknowledged state. `number` is State.Promises with this bound counted.
-func (k *Keeper) Promise(ctx context.Context, number int, bound lsn.LSN) error {
+// acknowledged state. `state` has this bound counted in its Promises.
+func (k *Keeper) Promise(ctx context.Context, state State, bound lsn.LSN) error {
 	k.mu.Lock()
-	k.promises = append(k.promises, promise{number, bound})
-	changed := *k.acked
-	k.acked = &changed
+	current := k.acked != nil && state.Generation == k.generation
+	if current {
+		k.promises = append(k.promises, promise{state.Promises, bound})
+		changed := *k.acked
+		k.acked = &changed
+	}
 	k.mu.Unlock()
+	if !current {
+		return ErrNotHeld
+	}
 	return k.Flush(ctx)
 }
 
-// Saved returns the last state that was written, which a restart would go on from.
-func (k *Keeper) Saved() State {
+// Saved returns the last state that was written, which a restart would go on from, and when that was.
+func (k *Keeper) Saved() (State, time.Time) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.lastSaved
+	return k.lastSaved, k.savedAt
 }
 
 // Run saves in the background until ctx ends.
@@ -141,7 +174,7 @@ func (k *Keeper) Run(ctx context.Context, failed func(error)) {
 			return
 		}
 		pause := saveGap
-		if err := k.Flush(ctx); err != nil && ctx.Err() == nil {
+		if err := k.Flush(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, ErrNotHeld) {
 			failed(err)
 			pause = idleSave
 		}
@@ -154,6 +187,13 @@ func (k *Keeper) Run(ctx context.Context, failed func(error)) {
 
 // Flush saves what has been acknowledged.
 func (k *Keeper) Flush(ctx context.Context) error {
+	if err := k.flush(ctx); err != nil {
+		return fmt.Errorf("cannot write %s: %w", k, err)
+	}
+	return nil
+}
+
+func (k *Keeper) flush(ctx context.Context) error {
 	k.saving.Lock()
 	defer k.saving.Unlock()
 	k.mu.Lock()
@@ -165,14 +205,17 @@ func (k *Keeper) Flush(ctx context.Context) error {
 	state := k.withPromises(*acked)
 	k.mu.Unlock()
 
+	if !k.holds() {
+		return ErrNotHeld
+	}
+	state.Tenure = k.tenure
 	if err := k.store.Save(ctx, state); err != nil {
 		k.saved = nil
 		return err
 	}
-	k.saved, k.savedAt = acked, time.Now()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.lastSaved = state
+	k.saved, k.lastSaved, k.savedAt = acked, state, time.Now()
 	return nil
 }
 

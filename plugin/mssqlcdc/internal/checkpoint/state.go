@@ -20,6 +20,10 @@ type State struct {
 	Windows []lsn.LSN
 	// Promises counts the bounds ever added to Windows in this run. It is not stored.
 	Promises int
+	// Tenure is the number of the reader that stored it.
+	Tenure int64
+	// Generation rises in this run whenever another reader has had the checkpoint in between. It is not stored.
+	Generation int
 }
 
 // Table is the entry of one source table.

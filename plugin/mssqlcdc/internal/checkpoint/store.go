@@ -2,28 +2,36 @@ package checkpoint
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 )
 
-// CopySuffix makes the second copy's key from the first's.
-const CopySuffix = ".copy"
+// The suffixes of the keys that go with a checkpoint's own.
+const (
+	CopySuffix = ".copy"
+	IDSuffix   = ".id"
+)
 
 // Cache is where checkpoints are kept.
 type Cache interface {
 	Get(ctx context.Context, key string) (value []byte, found bool, err error)
 	Set(ctx context.Context, key string, value []byte) error
+	// Add is Set for a key that does not exist, and does nothing otherwise.
+	Add(ctx context.Context, key string, value []byte) error
 }
 
 // Store keeps two copies of one checkpoint, because a write to a file can be
 // torn. It is not safe for concurrent use.
 type Store struct {
-	cache Cache
-	label string
+	cache      Cache
+	label, key string
 	// keys are in the order of writing: the damaged or older copy goes first, so that a good one always exists.
 	keys     [2]string
 	sequence uint64
@@ -33,13 +41,59 @@ type Store struct {
 func NewStore(cache Cache, label, key string) *Store {
 	// The file cache takes a key for a path.
 	key = url.QueryEscape(key)
-	return &Store{cache: cache, label: label, keys: [2]string{key, key + CopySuffix}}
+	return &Store{cache: cache, label: label, key: key, keys: [2]string{key, key + CopySuffix}}
 }
 
 // String names the checkpoint in errors.
 func (s *Store) String() string {
-	first, second := min(s.keys[0], s.keys[1]), max(s.keys[0], s.keys[1])
-	return fmt.Sprintf("the checkpoint in the cache %q (keys %s and %s)", s.label, first, second)
+	return fmt.Sprintf("the checkpoint in the cache %q (keys %s and %s)", s.label, s.key, s.key+CopySuffix)
+}
+
+// Identify returns the id that all readers of this checkpoint share, and makes it if it is the first.
+func (s *Store) Identify(ctx context.Context) (string, error) {
+	if err := s.cache.Add(ctx, s.key+IDSuffix, []byte(rand.Text())); err != nil {
+		return "", s.unwritable(err)
+	}
+	// A file exists before it is filled. One that stays empty still names a lock.
+	for tries := 0; ; tries++ {
+		id, found, err := s.cache.Get(ctx, s.key+IDSuffix)
+		switch {
+		case err != nil:
+			return "", s.unreadable(err)
+		case !found:
+			return "", s.forgetful()
+		case len(id) > 0 || tries == 10:
+			return fmt.Sprintf("%.16x", sha256.Sum256(append([]byte(s.key), id...))), nil
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+}
+
+// Probe shows that the cache can be written, without touching the checkpoint.
+func (s *Store) Probe(ctx context.Context) error {
+	if _, err := s.Identify(ctx); err != nil {
+		return err
+	}
+	id, _, err := s.cache.Get(ctx, s.key+IDSuffix)
+	if err == nil {
+		err = s.cache.Set(ctx, s.key+IDSuffix, id)
+	}
+	if err != nil {
+		return s.unwritable(err)
+	}
+	return nil
+}
+
+func (s *Store) unreadable(err error) error {
+	return stop.Faultf("cannot read %s: %v. Check the cache resource's settings and permissions.", s, err)
+}
+
+func (s *Store) unwritable(err error) error {
+	return stop.Faultf("cannot write %s: %v. Check the cache resource: the directory of a file cache must exist and be writable.", s, err)
+}
+
+func (s *Store) forgetful() error {
+	return stop.Faultf("%s is gone right after it was written. Set checkpoint_cache to a cache that keeps its values, such as file.", s)
 }
 
 // Load returns the newer readable copy, or a State without tables if nothing was ever stored.
@@ -50,7 +104,7 @@ func (s *Store) Load(ctx context.Context) (State, error) {
 	for _, key := range s.keys {
 		raw, found, err := s.cache.Get(ctx, key)
 		if err != nil {
-			return State{}, stop.Faultf("cannot read %s: %v. Check the cache resource's settings and permissions.", s, err)
+			return State{}, s.unreadable(err)
 		}
 		if !found {
 			continue
@@ -69,7 +123,7 @@ func (s *Store) Load(ctx context.Context) (State, error) {
 	}
 	if newest.Tables == nil && damage != nil {
 		return State{}, stop.Lossf("%s is damaged (%s), so it is unknown which changes were delivered. "+
-			"Put back a backup of it, or delete both keys to begin again at start_from.", s, strings.Join(damage, "; "))
+			"Put back a backup of it, or choose where to go on with: connect mssql-cdc reset --to snapshot <pipeline file>", s, strings.Join(damage, "; "))
 	}
 	return newest, nil
 }
@@ -84,20 +138,8 @@ func (s *Store) Save(ctx context.Context, state State) error {
 	for i, key := range s.keys {
 		if err := s.cache.Set(ctx, key, raw); err != nil {
 			s.keys[0], s.keys[i] = s.keys[i], s.keys[0]
-			return fmt.Errorf("cannot write %s: %w", s, err)
+			return err
 		}
 	}
 	return nil
-}
-
-// Prove saves state and reads it back, since some caches accept a value and keep nothing.
-func (s *Store) Prove(ctx context.Context, state State) error {
-	if err := s.Save(ctx, state); err != nil {
-		return stop.Faultf("%v. Check the cache resource: the directory of a file cache must exist and be writable.", err)
-	}
-	loaded, err := s.Load(ctx)
-	if err == nil && loaded.Tables == nil {
-		return stop.Faultf("%s is gone right after it was written. Set checkpoint_cache to a cache that keeps its values, such as file.", s)
-	}
-	return err
 }

@@ -9,11 +9,15 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"fmt"
 	"net"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	mssql "github.com/microsoft/go-mssqldb"
+	"github.com/microsoft/go-mssqldb/azuread"
+	_ "github.com/microsoft/go-mssqldb/integratedauth/krb5" // authenticator=krb5; NTLM is built in
 	"github.com/microsoft/go-mssqldb/msdsn"
 )
 
@@ -23,7 +27,13 @@ const controlConnections, sideConnections = 2, 2
 
 // Server is where to connect to. It outlives its clients.
 type Server struct {
-	config   msdsn.Config
+	// given are the user's settings, and dsn and config what they come to with our defaults.
+	given  map[string]string
+	dsn    string
+	config msdsn.Config
+	// Observe, if set, is told how long each poll, page of changes and chunk took.
+	Observe func(kind string, took time.Duration)
+
 	patience patience
 	// loggedIn is set by the first login. From then on a refused login is taken for a failover.
 	loggedIn atomic.Bool
@@ -35,9 +45,27 @@ func NewServer(dsn string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	server := &Server{config: config, patience: patience{base: cmp.Or(config.ConnTimeout, defaultPatience)}}
-	server.config.ConnTimeout = 0
+	server := &Server{given: config.Parameters, dsn: formatDSN(withDefaults(config.Parameters))}
+	server.patience.base = cmp.Or(config.ConnTimeout, defaultPatience)
+	if server.config, err = msdsn.Parse(server.dsn); err != nil {
+		return nil, withoutValues(err)
+	}
+	if _, err := azuread.NewConnector(server.dsn); err != nil {
+		return nil, fmt.Errorf("fedauth: %w", err)
+	}
 	return server, nil
+}
+
+// Protection tells whether rows are encrypted on their way, and whether the server's certificate is checked.
+func (s *Server) Protection() (encrypted, verified bool) {
+	encrypted = s.config.Encryption == msdsn.EncryptionRequired || s.config.Encryption == msdsn.EncryptionStrict
+	return encrypted, encrypted && (!s.config.TrustServerCertificate || s.given[msdsn.ServerCertificate] != "")
+}
+
+func (s *Server) observe(kind string, began time.Time) {
+	if s.Observe != nil {
+		s.Observe(kind, time.Since(began))
+	}
 }
 
 // Recovered takes back the extra time that earlier timeouts have earned the server.
@@ -72,16 +100,18 @@ type connector struct {
 }
 
 func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
-	config := c.server.config
-	// With encrypt=strict the driver writes to the TLS config of each connection that it opens.
-	config.TLSConfig = config.TLSConfig.Clone()
-	inner := mssql.NewConnectorConfig(config)
+	// Without fedauth in the string this is the driver's plain connector.
+	inner, err := azuread.NewConnector(c.server.dsn)
+	if err != nil {
+		return nil, &Unavailable{cause: "connection_string: " + withoutValues(err).Error()}
+	}
 	lifetime, hangUp := context.WithCancel(c.lifetime)
-	inner.Dialer = &dialer{Dialer: net.Dialer{KeepAlive: config.KeepAlive}, lifetime: lifetime, patience: &c.server.patience}
+	sockets := &dialer{Dialer: net.Dialer{KeepAlive: c.server.config.KeepAlive}, lifetime: lifetime, patience: &c.server.patience}
+	inner.Dialer = sockets
 	conn, err := inner.Connect(ctx)
 	if err != nil {
-		hangUp()
-		return nil, c.server.explainLogin(err)
+		defer hangUp()
+		return nil, c.server.explainLogin(err, sockets.networkWorked())
 	}
 	c.server.loggedIn.Store(true)
 	return connection{conn.(*mssql.Conn), hangUp}, nil

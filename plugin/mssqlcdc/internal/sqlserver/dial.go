@@ -31,35 +31,53 @@ type dialer struct {
 	net.Dialer
 	lifetime context.Context
 	patience *patience
+	// answered and failed tell whether any socket has received data, and whether any transfer has failed.
+	answered, failed atomic.Bool
 }
+
+// networkWorked reports whether something other than the network must be to blame for a failed login.
+func (d *dialer) networkWorked() bool { return d.answered.Load() && !d.failed.Load() }
 
 func (d *dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := d.Dialer.DialContext(ctx, network, address)
+	if err != nil && d.answered.Load() {
+		d.failed.Store(true) // the server that we were redirected to
+	}
 	if err != nil || network != "tcp" {
 		return conn, err
 	}
-	return &socket{Conn: conn, patience: d.patience, release: context.AfterFunc(d.lifetime, func() { _ = conn.Close() })}, nil
+	return &socket{Conn: conn, dialer: d, release: context.AfterFunc(d.lifetime, func() { _ = conn.Close() })}, nil
 }
 
 type socket struct {
 	net.Conn
-	patience *patience
-	release  func() bool
+	dialer  *dialer
+	release func() bool
 }
 
-func (s *socket) Read(p []byte) (int, error) { return s.patiently(s.SetReadDeadline, s.Conn.Read, p) }
+func (s *socket) Read(p []byte) (int, error) {
+	n, err := s.patiently(s.SetReadDeadline, s.Conn.Read, p)
+	if n > 0 {
+		s.dialer.answered.Store(true)
+	}
+	return n, err
+}
+
 func (s *socket) Write(p []byte) (int, error) {
 	return s.patiently(s.SetWriteDeadline, s.Conn.Write, p)
 }
 
 func (s *socket) patiently(setDeadline func(time.Time) error, transfer func([]byte) (int, error), p []byte) (int, error) {
-	limit := s.patience.current()
+	limit := s.dialer.patience.current()
 	if err := setDeadline(time.Now().Add(limit)); err != nil {
 		return 0, err
 	}
 	n, err := transfer(p)
+	if err != nil {
+		s.dialer.failed.Store(true)
+	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		s.patience.grown.Store(int64(min(2*limit, maxPatience)))
+		s.dialer.patience.grown.Store(int64(min(2*limit, maxPatience)))
 		_ = s.Close()
 		err = fmt.Errorf("the server was silent for %s: %w", limit, err)
 	}

@@ -3,10 +3,11 @@ package sqlserver
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/microsoft/go-mssqldb/msdsn"
 )
@@ -46,17 +47,60 @@ func parseDSN(dsn string) (msdsn.Config, error) {
 	if config.Parameters[msdsn.Server] == "" {
 		return msdsn.Config{}, errors.New("it names no server: " + dsnForms)
 	}
-	if _, chosen := config.Parameters[msdsn.Encrypt]; !chosen {
-		// Left alone, the driver sends rows in clear text and trusts any certificate.
-		return parseDSN(withEncryption(dsn))
-	}
-
-	if _, chosen := config.Parameters[msdsn.AppName]; !chosen {
-		config.AppName = "mssql_cdc"
-	}
-	// The encoders rely on values arriving as the server stores them.
-	config.Encoding = msdsn.EncodeParameters{Timezone: time.UTC}
 	return config, nil
+}
+
+// withDefaults returns the settings to connect with.
+func withDefaults(given map[string]string) map[string]string {
+	// Left alone, the driver sends rows in clear text and trusts any certificate.
+	settings := map[string]string{msdsn.Encrypt: "true", msdsn.AppName: "mssql_cdc"}
+	maps.Copy(settings, given)
+	// The encoders rely on values arriving as the server stores them, and the dialer keeps its own time.
+	for _, key := range []string{msdsn.GuidConversion, msdsn.Timezone, msdsn.ConnectionTimeout} {
+		delete(settings, key)
+	}
+	return settings
+}
+
+// formatDSN writes settings in the ODBC form, the only one that can hold any value.
+func formatDSN(settings map[string]string) string {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		value := settings[key]
+		if !plainValue.MatchString(value) {
+			value = "{" + strings.ReplaceAll(value, "}", "}}") + "}"
+		}
+		if settingName.MatchString(key) {
+			pairs = append(pairs, key+"="+value)
+		}
+	}
+	return odbcPrefix + strings.Join(pairs, ";")
+}
+
+var (
+	plainValue  = regexp.MustCompile(`^[\w.@/\\-]+$`)
+	settingName = regexp.MustCompile(`^\w[\w -]*$`)
+)
+
+// secrets maps the settings that hold one to a name for its environment variable.
+var secrets = map[string]string{
+	msdsn.Password: "MSSQL_PASSWORD", msdsn.ChangePassword: "MSSQL_NEW_PASSWORD", "clientassertion": "MSSQL_CLIENT_ASSERTION",
+	"userassertion": "MSSQL_USER_ASSERTION", "systemtoken": "MSSQL_SYSTEM_TOKEN",
+}
+
+// Template returns the connection string with a reference to an environment variable for each secret, and their names.
+func (s *Server) Template() (dsn string, variables []string) {
+	settings := maps.Clone(s.given)
+	for key, value := range settings {
+		if variable, secret := secrets[key]; secret {
+			// The NUL keeps formatDSN from doubling the reference's brace.
+			settings[key], variables = "${"+variable+"\x00", append(variables, variable)
+		} else if value == "" {
+			delete(settings, key) // it may be the tail of a password with a ; in it
+		}
+	}
+	slices.Sort(variables)
+	return strings.ReplaceAll(formatDSN(settings), "\x00", "}"), variables
 }
 
 // wellFormedURL also refuses URLs that parse, but with a piece of an unescaped
@@ -71,25 +115,12 @@ func wellFormedURL(dsn string) bool {
 		return false
 	}
 	for key, values := range query {
-		mayHoldAt := strings.EqualFold(key, msdsn.UserID) || strings.EqualFold(key, msdsn.Password) || strings.EqualFold(key, msdsn.ServerSpn)
+		mayHoldAt := slices.Contains([]string{msdsn.UserID, msdsn.Password, msdsn.ServerSpn}, strings.ToLower(key))
 		if !mayHoldAt && strings.Contains(key+values[0], "@") {
 			return false
 		}
 	}
 	return true
-}
-
-func withEncryption(dsn string) string {
-	const setting = msdsn.Encrypt + "=true"
-	switch {
-	case strings.HasPrefix(dsn, odbcPrefix):
-		return odbcPrefix + setting + ";" + dsn[len(odbcPrefix):]
-	case !strings.HasPrefix(dsn, urlPrefix):
-		return setting + ";" + dsn
-	case strings.Contains(dsn, "?"):
-		return dsn + "&" + setting
-	}
-	return dsn + "?" + setting
 }
 
 var quotedValue = regexp.MustCompile(`(?s) ?['"].*| character .*`)

@@ -10,15 +10,16 @@ import (
 
 func TestEncryptsAndVerifiesUnlessToldOtherwise(t *testing.T) {
 	for _, dsn := range []string{"sqlserver://u:p@db", "SQLServer://u:p@db?database=shop", "server=db;user id=u", "odbc:server=db;user id=u"} {
-		config, err := parseDSN(dsn)
+		server, err := NewServer(dsn)
 		require.NoError(t, err, dsn)
+		config := server.config
 		assert.EqualValues(t, msdsn.EncryptionRequired, config.Encryption, dsn)
 		assert.False(t, config.TLSConfig.InsecureSkipVerify, dsn)
 	}
 
-	config, err := parseDSN("server=db;Encrypt=Disable")
+	server, err := NewServer("server=db;Encrypt=Disable")
 	require.NoError(t, err)
-	assert.EqualValues(t, msdsn.EncryptionDisabled, config.Encryption)
+	assert.EqualValues(t, msdsn.EncryptionDisabled, server.config.Encryption)
 }
 
 func TestSpecialCharactersInPasswords(t *testing.T) {
@@ -29,8 +30,9 @@ func TestSpecialCharactersInPasswords(t *testing.T) {
 		`server=db;user id=u;password="a;b#/@"`:    "a;b#/@",
 		"odbc:server=db;user id=u;password={a;}}}": "a;}",
 	} {
-		config, err := parseDSN(dsn)
+		server, err := NewServer(dsn)
 		require.NoError(t, err, dsn)
+		config := server.config
 		assert.Equal(t, "db", config.Host, dsn)
 		assert.Equal(t, password, config.Password, dsn)
 	}
@@ -52,11 +54,12 @@ func TestMalformedStringsAreRefusedWithoutQuotingThem(t *testing.T) {
 		"server=db;encrypt=true, Pwd = SECRET":    "separator",
 		"server=db;password=a;port=SECRET":        "invalid tcp port",
 		"odbc:server=db;password={a}SECRET":       "out of place",
+		"sqlserver://u:SECRET@db?fedauth=guess":   "fedauth",
 		"sqlserver://u:SECRET@db?a=1&a=2":         "given twice",
 		"sqlserver://u:SECRET@db?encrypt=maybe":   "invalid encrypt",
 		"sqlserver://u:p@db?certificate=gone.pem": "gone.pem",
 	} {
-		_, err := parseDSN(dsn)
+		_, err := NewServer(dsn)
 		require.ErrorContains(t, err, cause, dsn)
 		assert.NotContains(t, err.Error(), "SECRET", dsn)
 	}

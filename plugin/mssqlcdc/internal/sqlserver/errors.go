@@ -97,10 +97,10 @@ func classify(err error) error {
 }
 
 // explainLogin sorts an error that the driver returned for a new connection.
-func (s *Server) explainLogin(err error) error {
+func (s *Server) explainLogin(err error, networkWorked bool) error {
 	raw, fromServer := errors.AsType[mssql.Error](err)
 	refused := refusal{raw}
-	cause := err.Error()
+	cause := strings.Join(strings.Fields(err.Error()), " ")
 	if fromServer {
 		cause = refused.String()
 	}
@@ -120,6 +120,8 @@ func (s *Server) explainLogin(err error) error {
 	case strings.Contains(cause, "does not support encryption"), strings.Contains(cause, "tls: "):
 		return stop.Faultf("cannot encrypt the connection to %s: %s. Set up TLS 1.2 or later on the server, "+
 			"or add encrypt=disable to connection_string to send the password and the rows in clear text.", host, cause)
+	case !fromServer && networkWorked:
+		return stop.Faultf("cannot sign in to %s: %s. Check the fedauth, authenticator and krb5 settings in connection_string.", host, cause)
 	}
 	return &Unavailable{cause: fmt.Sprintf("cannot connect to %s: %s", s.config.Host, cause)}
 }

@@ -72,5 +72,5 @@ func (c Column) keyValue(parameter string) string {
 		// The collation goes first, so that the cast uses the column's code page.
 		parameter += " COLLATE " + c.collation
 	}
-	return "CAST(" + parameter + " AS " + c.Type.String() + ")"
+	return "CAST(" + parameter + " AS " + c.Declaration() + ")"
 }

@@ -5,6 +5,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	mssql "github.com/microsoft/go-mssqldb"
@@ -49,6 +50,9 @@ func (c *Client) Read(ctx context.Context, s *Source, from lsn.Position, to lsn.
 			request = s.statements.insideUnnumbered
 		}
 		more = append(more, lsnArg("seq", from.Seq), arg("command", int64(from.Command)-1))
+	}
+	if limit < math.MaxInt { // an unbounded read also waits for the output
+		defer c.server.observe("changes", time.Now())
 	}
 	return c.read(ctx, s, request, from, to, more, visit)
 }

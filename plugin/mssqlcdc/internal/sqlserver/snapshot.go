@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/keyrange"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
@@ -50,6 +51,7 @@ func (c *Client) Boundary(ctx context.Context, s *Source, within *keyrange.Range
 // ReadRange visits a range's rows, which are at least as new as every change up to `reached`.
 // They count only if it returns nil.
 func (c *Client) ReadRange(ctx context.Context, s *Source, within *keyrange.Range, reached lsn.LSN, visit func([]driver.Value) error) error {
+	defer c.server.observe("chunk", time.Now())
 	rows, values := s.keyRows(within)
 	order := " ORDER BY c." + QuoteName(s.KeyColumns[within.Column()].Name) + planAfresh
 	return s.readTable(ctx, c.readers, giveWay, rows+order, values, reached, visit)

@@ -41,6 +41,7 @@ func (r *reply) commit() Commit { return Commit{LSN: r.lsn(0), Clock: field[time
 // It also tells whether an instance may have been created since `seen`: the server
 // marks that with a row that has no transaction, like those it adds while nothing changes.
 func (c *Client) Head(ctx context.Context, seen lsn.LSN) (head Commit, placeholder bool, err error) {
+	defer c.server.observe("poll", time.Now())
 	const text = `SELECT m.start_lsn, m.tran_end_time, CASE WHEN EXISTS (SELECT 1 FROM cdc.lsn_time_mapping AS p
 	WHERE p.start_lsn > @seen AND p.start_lsn <= m.start_lsn AND p.tran_id = 0x00) THEN 1 ELSE 0 END
 FROM (SELECT TOP (1) start_lsn, tran_end_time FROM cdc.lsn_time_mapping ORDER BY start_lsn DESC) AS m;`

@@ -38,8 +38,8 @@ func CheckMax(to, maxLSN lsn.LSN) error {
 
 // Point is an LSN with its commit time, in the server's offset. The time is zero if unknown.
 type Point struct {
-	LSN  lsn.LSN
-	Time time.Time
+	LSN  lsn.LSN   `json:"lsn"`
+	Time time.Time `json:"time,omitzero"`
 }
 
 func (p Point) String() string {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/sqlc-dev/teesql/ast"
 
@@ -228,7 +229,7 @@ func (c *compiler) createLogin(node *ast.CreateLoginStatement) {
 	if _, exists := c.engine.findLogin(node.Name.Value); exists {
 		panic(sqlerr.Statement(15025, "The server principal '%s' already exists.", node.Name.Value))
 	}
-	c.engine.setLogin(login{node.Name.Value, c.text(source.Password)})
+	c.engine.setLogin(login{node.Name.Value, c.password(source.Password)})
 }
 
 func (c *compiler) alterLogin(node *ast.AlterLoginOptionsStatement) {
@@ -238,7 +239,7 @@ func (c *compiler) alterLogin(node *ast.AlterLoginOptionsStatement) {
 		if !ok {
 			panic(sqlerr.Unmodelled("this option of ALTER LOGIN"))
 		}
-		account.password = c.text(password.Password)
+		account.password = c.password(password.Password)
 	}
 	c.engine.setLogin(account)
 }
@@ -262,4 +263,9 @@ func (s *Session) dropLogin(name string) {
 	s.engine.mu.Lock()
 	defer s.engine.mu.Unlock()
 	delete(s.engine.logins, fold(name))
+}
+
+// password undoes the doubling of quotes, which teesql leaves in this one kind of literal.
+func (c *compiler) password(literal ast.ScalarExpression) string {
+	return strings.ReplaceAll(c.text(literal), "''", "'")
 }

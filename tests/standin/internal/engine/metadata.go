@@ -188,7 +188,9 @@ var (
 		columnsOf(bitType, "is_tracked_by_cdc"))
 	columnsView = describe("sys", "columns", columnsOf(intType, "object_id"), columnsOf(sqltype.SysName, "name"),
 		columnsOf(intType, "column_id"), columnsOf(tinyintType, "precision", "scale"), columnsOf(sqltype.SysName, "collation_name"),
-		columnsOf(bitType, "is_nullable", "is_identity", "is_computed"))
+		columnsOf(bitType, "is_nullable", "is_identity", "is_computed", "is_masked"))
+	// No security policy or mask can be created here, so this view is empty and is_masked is 0.
+	predicatesView = describe("sys", "security_predicates", columnsOf(intType, "object_id", "target_object_id"))
 	partitionsView = describe("sys", "partitions", columnsOf(intType, "object_id", "index_id"), columnsOf(bigintType, "rows"))
 )
 
@@ -198,6 +200,8 @@ func (c *compiler) systemView(name objectName) *source {
 		return listSource(databasesView, c.listDatabases)
 	case tablesView.objectName:
 		return listSource(tablesView, c.listTables)
+	case predicatesView.objectName:
+		return listSource(predicatesView, func() [][]sqltype.Value { return nil })
 	case partitionsView.objectName:
 		return listSource(partitionsView, c.listPartitions)
 	case columnsView.objectName:
@@ -279,7 +283,7 @@ func (s *Session) indexColumns() store.Index {
 			precision, scale := col.typ.Digits()
 			rows.Append(sqltype.Pack(intValue(t.id), sqltype.FromString(col.name), intValue(id),
 				sqltype.FromInt(sqltype.TinyInt, int64(precision)), sqltype.FromInt(sqltype.TinyInt, int64(scale)), collation,
-				sqltype.FromBool(!col.notNull), sqltype.FromBool(col.identity != nil), sqltype.FromBool(col.computed != nil)))
+				sqltype.FromBool(!col.notNull), sqltype.FromBool(col.identity != nil), sqltype.FromBool(col.computed != nil), sqltype.FromBool(false)))
 		}
 	}
 	s.knownColumns, s.columnsIn = rows.Index, s.catalogs()

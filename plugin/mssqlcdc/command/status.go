@@ -1,0 +1,134 @@
+package command
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
+)
+
+var zoneFlag = &cli.StringFlag{Name: "server-time-zone", Usage: "with a connection string: the IANA zone of a server before 2022"}
+
+func status(c *cli.Context, argument string) (err error) {
+	var p *pipeline
+	if isConnectionString(argument) {
+		p, err = openServer(argument, c.String(zoneFlag.Name))
+	} else {
+		p, err = openPipeline(c, argument)
+	}
+	if err != nil {
+		return err
+	}
+	defer p.release(c.Context)
+	if p.NoCache != nil {
+		return p.NoCache
+	}
+	found, err := p.Status(c.Context)
+	if err != nil {
+		return err
+	}
+
+	if err := show(c, found, func(w io.Writer) {
+		if p.Store != nil {
+			printProgress(w, found)
+		}
+		printWindows(w, found)
+		printProblems(w, found)
+	}); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(found.Tables, func(table capture.TableStatus) bool { return table.Progress != nil && table.Gap }) {
+		return cli.Exit("Changes may be lost. To reload a table: mssql-cdc reset --to snapshot --table <table> <pipeline file>", exitPossibleLoss)
+	}
+	return nil
+}
+
+func printProgress(w io.Writer, found capture.Status) {
+	row(w, "TABLE", "STATE", "OLDEST KEPT … NEWEST", "LAG", "WAITING", "EXPIRES IN", "CHECKPOINT")
+	for _, table := range found.Tables {
+		switch {
+		case table.Progress == nil:
+			row(w, table.Table, "not started", "-", "-", "-", "-", "-")
+		case table.Problem != "":
+			row(w, table.Table, stateOf(table), bar(table), "-", "-", "-", table.Checkpoint.String())
+		default:
+			row(w, table.Table, stateOf(table), bar(table), seconds(table.LagSeconds), humanize.Comma(table.Waiting), seconds(table.SecondsLeft), table.Checkpoint.String())
+		}
+	}
+	row(w)
+}
+
+func stateOf(table capture.TableStatus) string {
+	switch snapshot := table.SnapshotRows; {
+	case table.Gap:
+		return "GAP (" + table.Verdict + ")"
+	case table.Problem != "":
+		return strings.ReplaceAll(table.Verdict, "_", " ")
+	case snapshot != nil:
+		return fmt.Sprintf("snapshot %d%% (%s rows)", 100*snapshot.Rows/max(snapshot.Total, snapshot.Rows+1), humanize.Comma(snapshot.Rows))
+	case table.Waiting > 0:
+		return "behind"
+	}
+	return "caught up"
+}
+
+// bar draws the window by time, with a mark where the checkpoint is. That can be outside it.
+func bar(table capture.TableStatus) string {
+	const width = 20
+	at, low, high := table.Checkpoint, table.Min, table.Max
+	switch {
+	case table.Gap && at.LSN.Less(low.LSN):
+		return "X[" + strings.Repeat("-", width) + "]"
+	case table.Problem != "":
+		return " [" + strings.Repeat("-", width) + "]X"
+	}
+	done := width - 1
+	if span := high.Time.Sub(low.Time); at.LSN.Less(high.LSN) {
+		done = 0
+		if span > 0 {
+			done = max(0, min(int(float64(width-1)*at.Time.Sub(low.Time).Seconds()/span.Seconds()), width-2))
+		}
+	}
+	return " [" + strings.Repeat("=", done) + "|" + strings.Repeat("-", width-1-done) + "]"
+}
+
+func seconds(n int64) string {
+	if n > 3600 {
+		return strings.TrimSuffix((time.Duration(n) * time.Second).Truncate(time.Minute).String(), "0s")
+	}
+	return (time.Duration(max(n, 0)) * time.Second).String()
+}
+
+func printWindows(w io.Writer, found capture.Status) {
+	row(w, "TABLE", "CAPTURE INSTANCE", "OLDEST KEPT", "NEWEST")
+	for _, table := range found.Tables {
+		row(w, table.Table, table.Instance, table.Min.String(), pointOr(table.Max, "nothing captured yet"))
+	}
+}
+
+func pointOr(point window.Point, absent string) string {
+	if point.LSN.IsZero() {
+		return absent
+	}
+	return point.String()
+}
+
+func printProblems(w io.Writer, found capture.Status) {
+	problems := slices.Clone(found.Problems)
+	for _, table := range found.Tables {
+		if table.Progress != nil && table.Problem != "" {
+			problems = append(problems, table.Problem)
+		}
+	}
+	for _, problem := range problems {
+		row(w)
+		row(w, problem)
+	}
+}

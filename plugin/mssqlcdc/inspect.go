@@ -1,0 +1,33 @@
+package mssqlcdc
+
+import (
+	"github.com/redpanda-data/benthos/v4/public/service"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
+)
+
+// Inspection is one input of a pipeline, as package command works with it.
+type Inspection struct {
+	capture.Inspector
+	// Key is the checkpoint_key.
+	Key string
+	// NoCache is set, and the Inspector has no Store, if the checkpoint's cache is missing.
+	NoCache error
+}
+
+// Inspect reads the YAML of an mssql_cdc input's fields, as running it would.
+func Inspect(config string, resources *service.Resources) (Inspection, error) {
+	conf, err := spec().ParseYAML(config, nil)
+	if err != nil {
+		return Inspection{}, err
+	}
+	settings, err := parseSettings(conf)
+	if err != nil {
+		return Inspection{}, err
+	}
+	inspection := Inspection{Inspector: capture.Inspector{Config: settings.reader}, Key: settings.key, NoCache: settings.requireCache(resources)}
+	if inspection.NoCache == nil {
+		inspection.Store = settings.store(resources)
+	}
+	return inspection, nil
+}

@@ -1,0 +1,162 @@
+package capture
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
+)
+
+// Move is what a reset does to one table.
+type Move struct {
+	Table string `json:"table"`
+	// From is zero if the table had no checkpoint.
+	From window.Point `json:"from,omitzero"`
+	To   window.Point `json:"to"`
+	// Skipped and Repeated count the changes that the server still has between the two.
+	Skipped  int64 `json:"changes_skipped"`
+	Repeated int64 `json:"changes_repeated"`
+	// PassesGap tells that it also gives up on changes that the server no longer has.
+	PassesGap bool `json:"passes_gap"`
+	// Reloads tells that a snapshot starts, of about Rows rows.
+	Reloads bool  `json:"reloads"`
+	Rows    int64 `json:"rows,omitempty"`
+}
+
+var errDone = errors.New("done")
+
+// Reset works out how the named tables, or all, would move to a bound, and stores that if apply is set.
+func (in Inspector) Reset(ctx context.Context, to Bound, tables []string, apply bool) (moves []Move, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	only, err := parsePatterns(tables)
+	if err != nil {
+		return nil, err
+	}
+	id, err := in.Store.Identify(ctx)
+	if err != nil {
+		return nil, err
+	}
+	holder := in.Config.Server.Client(ctx, 1)
+	defer holder.Close()
+	err = holder.WithLock(ctx, lockName(id), func(now time.Time) error {
+		stored, err := in.Store.Load(ctx)
+		// A damaged checkpoint can be replaced, but only as a whole.
+		if stopped, ok := errors.AsType[*stop.Error](err); err != nil && (!ok || !stopped.PossibleLoss || len(only) > 0) {
+			return err
+		}
+		if len(only) == 0 {
+			in.Config.StartFrom = Bound{}
+		}
+		s := in.session(ctx, stored)
+		defer s.client.Close()
+		var state checkpoint.State
+		if state, moves, err = s.planReset(ctx, to, only); err != nil || !apply {
+			return cmp.Or(err, errDone)
+		}
+		// A reader that has lost its lock sees by this that it must start from what is stored.
+		state.Tenure = checkpoint.NextTenure(state.Tenure, now)
+		return cmp.Or(in.Store.Save(ctx, state), errDone)
+	})
+	switch {
+	case errors.Is(err, sqlserver.ErrLocked):
+		return nil, stop.Faultf("a reader holds %s. Stop it, and its standbys, first.", in.Store)
+	case errors.Is(err, errDone):
+		return moves, nil
+	}
+	return nil, err
+}
+
+func (s *session) planReset(ctx context.Context, to Bound, only []pattern) (state checkpoint.State, moves []Move, err error) {
+	state, candidates, err := s.gather(ctx)
+	if err != nil {
+		return state, nil, err
+	}
+	sortByName(candidates)
+	chosen, err := choose(candidates, only)
+	if err != nil {
+		return state, nil, err
+	}
+	newEpoch := false
+	for _, c := range chosen {
+		move, err := s.move(ctx, c, &state.Tables[c.entry], to)
+		if err != nil {
+			return state, nil, err
+		}
+		moves, newEpoch = append(moves, move), newEpoch || c.reusesLSNs()
+	}
+	if newEpoch {
+		state.Epoch++
+	}
+	return state, moves, nil
+}
+
+func choose(candidates []*candidate, only []pattern) ([]*candidate, error) {
+	matches := func(p pattern, c *candidate) bool {
+		return slices.ContainsFunc(c.instances, func(i sqlserver.Instance) bool { return p.matchesInstance(false, i.Name, i.Schema, i.Table) })
+	}
+	for _, p := range only {
+		if !slices.ContainsFunc(candidates, func(c *candidate) bool { return matches(p, c) }) {
+			return nil, stop.Faultf("--table %q matches none of this pipeline's tables. The status command lists them.", p.text)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(candidates), func(c *candidate) bool {
+		return len(only) > 0 && !slices.ContainsFunc(only, func(p pattern) bool { return matches(p, c) })
+	}), nil
+}
+
+func (s *session) move(ctx context.Context, c *candidate, entry *checkpoint.Table, to Bound) (move Move, err error) {
+	verdict, was := c.facts.Judge(), entry.Position
+	if verdict == window.ReplicaBehind {
+		return move, stop.Faultf("%s Wait for it, or connect to the primary.", c.facts.Explain())
+	}
+	move = Move{Table: c.name(), PassesGap: verdict != window.Intact}
+	if !c.added {
+		move.From = window.Point{LSN: was.LSN, Time: entry.Committed}
+	}
+
+	oldest := c.instanceFor(lsn.LSN{})
+	target := []checkpoint.Table{{Identity: identityOf(oldest), Mark: checkpoint.Mark{Position: lsn.Before(oldest.Start)}}}
+	if to.Snapshot {
+		_, target[0].Mark = s.reloadFrom(c)
+	} else if err := s.startAt(ctx, target, to); err != nil {
+		return move, err
+	}
+	c.resume = target[0].Mark
+	from, next := was.Needs(), c.resume.Position.Needs()
+	if move.To, err = s.newTimer().pointAt(ctx, c.resume.Position.LSN); err != nil {
+		return move, err
+	}
+
+	// The instance that reaches back furthest counts the most of the way.
+	if c.source, err = s.client.Describe(ctx, s.db, oldest, s.config.Read); err != nil {
+		return move, err
+	}
+	if from.Less(next) {
+		move.Skipped, err = s.countFrom(ctx, c, from, next.Prev())
+	} else if !move.PassesGap {
+		move.Repeated, err = s.countFrom(ctx, c, next, from.Prev())
+	}
+	if c.instance = c.instanceFor(next); err == nil && c.instance.Name != oldest.Name {
+		c.source, err = s.client.Describe(ctx, s.db, c.instance, s.config.Read)
+	}
+	if err != nil {
+		return move, err
+	}
+
+	// An unfinished snapshot starts over, since it relies on the changes that follow it.
+	if move.Reloads = to.Snapshot || entry.Snapshot != nil; move.Reloads {
+		entry.Snapshot = newSnapshot(c.resume.Position, c.source)
+		move.Rows, err = s.client.CountRows(ctx, c.source)
+	}
+	// With no path, a net mode knows that consumers may be ahead of the new position.
+	entry.Identity, entry.Mark, entry.Path, entry.Columns = identityOf(c.instance), c.resume, "", columnsOf(c.source).Text(16)
+	return move, err
+}
