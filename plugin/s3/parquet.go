@@ -168,7 +168,7 @@ func (f *parquetFile) tableColumns() (columns []typedColumn) {
 		}
 		typed, fits := c.typed(kindOf(d.Type, inKey))
 		if !fits {
-			f.warn(fmt.Sprintf("%s: after the processors, the column %s holds values that are no %s, so it is text in the Parquet files that have them.", f.table, d.Name, d.Type))
+			f.warn(fmt.Sprintf("%s: after the processors, the column %s holds values that are no %s, so it is text in the Parquet files that have them.", f.table, d.Name, d.Declaration()))
 		}
 		columns = append(columns, typed)
 	}
