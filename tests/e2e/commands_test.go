@@ -113,7 +113,7 @@ func TestStatus(t *testing.T) {
 	assert.Regexp(t, `(?m)^dbo\.c +snapshot 30% \(30 rows\)`, printed)
 	assert.Contains(t, printed, "dbo_b: changes may be lost.")
 
-	code, printed = commandOn(t, pipeline, "status", "--json")
+	code, printed = command(t, nil, "status", "--key", "mssql_cdc", harness.WriteConfig(t, pipeline.YAML()+toStdout), "--json")
 	assert.Equal(t, 3, code)
 	tables := decodeFirst[struct {
 		Tables []struct {

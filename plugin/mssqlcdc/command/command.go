@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -46,8 +47,16 @@ func subcommand(name, argument, usage string, run action, flags ...cli.Flag) *cl
 		ArgsUsage: argument,
 		Flags:     append([]cli.Flag{&cli.BoolFlag{Name: "json", Usage: "print JSON"}}, flags...),
 		Action: func(c *cli.Context) error {
+			if first, next := c.Args().First(), c.Args().Get(1); !strings.HasPrefix(first, "-") && strings.HasPrefix(next, "-") {
+				// The CLI stops looking for flags at the argument, and people put them behind it too.
+				parent := c.Lineage()[1]
+				typed := parent.Args().Slice()
+				again := cli.NewContext(c.App, nil, parent)
+				again.Command = c.Command
+				return c.Command.Run(again, slices.Concat(typed[:len(typed)-c.NArg()], c.Args().Tail(), []string{first})...)
+			}
 			if c.NArg() != 1 {
-				return cli.Exit(fmt.Sprintf("mssql-cdc %s takes its flags first and then one %s, in quotes if it has spaces or ; & ?", name, argument), exitFault)
+				return cli.Exit(fmt.Sprintf("mssql-cdc %s takes one %s, in quotes if it has spaces or ; & ?", name, argument), exitFault)
 			}
 			err := run(c, c.Args().First())
 			if _, decided := errors.AsType[cli.ExitCoder](err); err == nil || decided {
