@@ -1,2 +1,0 @@
-// Package redis adds the redis cache.
-package redis
