@@ -51,12 +51,12 @@ func (b bench) postgresSnapshot(name string, rows int) error {
 }
 
 // postgresMixed compares with one prepared statement for each message, pipelined.
-func (b bench) postgresMixed(name string, rows, changes int) error {
+func (b bench) postgresMixed(name string, rows, changes, hot int) error {
 	var initial []byte
 	for id := range rows {
 		initial = appendNarrowLine(initial, id)
 	}
-	batches := mixedStream(rows, changes).batches()
+	batches := mixedStream(rows, changes, hot).batches()
 	var parser change.Parser
 	return b.racePostgres(name, initial, batches, "row upserts", func(ctx context.Context, conn *pgx.Conn, i int) error {
 		// A pipeline is one transaction.

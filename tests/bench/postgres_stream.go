@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -48,8 +49,9 @@ func (s *narrowStream) batches() []service.MessageBatch {
 	return slices.Collect(slices.Chunk(s.messages, postgresBatch))
 }
 
-// mixedStream is 40% inserts, 50% updates and 10% deletes. Keys are drawn evenly, so a batch rarely has one twice.
-func mixedStream(rows, changes int) *narrowStream {
+// mixedStream is 40% inserts, 50% updates and 10% deletes. The last two hit the newest `hot` rows, or any if that is 0.
+// The fewer those are, the more changes the output can fold together.
+func mixedStream(rows, changes, hot int) *narrowStream {
 	random := rand.New(rand.NewPCG(1, 2))
 	live := make([]int, rows)
 	for id := range live {
@@ -57,7 +59,7 @@ func mixedStream(rows, changes int) *narrowStream {
 	}
 	var stream narrowStream
 	for version := rows; version < rows+changes; version++ {
-		switch choice, i := random.IntN(10), random.IntN(len(live)); {
+		switch choice, i := random.IntN(10), len(live)-1-random.IntN(cmp.Or(hot, len(live))); {
 		case choice < 4:
 			live = append(live, version)
 			stream.add(change.Insert, version, version)
