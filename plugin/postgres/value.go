@@ -149,9 +149,10 @@ func (t columnType) readsAsTime(text string) bool {
 func (t columnType) input(v value, source columnType) string {
 	switch t.family {
 	case integers:
-		if v.kind == gjson.True {
+		switch v.kind {
+		case gjson.True:
 			return "1"
-		} else if v.kind == gjson.False {
+		case gjson.False:
 			return "0"
 		}
 	case timestamps, instants, times:
