@@ -25,6 +25,8 @@ type row struct {
 	masked bool
 	// snapshot is set on the end of one, which has no values.
 	snapshot *span
+	// tenure is zero if the message has lost its context.
+	tenure change.Tenure
 }
 
 // span holds the positions of all that was sent during a snapshot.
@@ -60,6 +62,7 @@ func (d *decoder) decode(rows []row, message *service.Message) ([]row, error) {
 		return rows, err
 	}
 	r := row{op: event.Op}
+	r.tenure, _ = change.TenureOf(message.Context())
 	if r.table, err = d.tableFor(event.Table, message); err == nil {
 		err = d.fill(&r, &event)
 	}

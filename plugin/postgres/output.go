@@ -63,7 +63,7 @@ func (o *output) Connect(ctx context.Context) error {
 func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) error {
 	// Postgres works on the first rows while the later ones are decoded.
 	decoded := make(chan []row, len(batch)/sliceRows+1)
-	t := &transaction{output: o, pending: map[tableName]*pending{}}
+	t := &transaction{output: o, pending: map[tableName]*pending{}, passes: map[fencePass]bool{}}
 	defer t.rollBack(ctx)
 
 	var decoding errgroup.Group

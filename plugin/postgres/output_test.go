@@ -188,3 +188,20 @@ func TestBadDSNIsRefusedWithoutQuotingIt(t *testing.T) {
 		assert.NotContains(t, err.Error(), "secret")
 	}
 }
+
+func TestLateBatchOfAReplacedReaderIsRefused(t *testing.T) {
+	s, table := newSink(t, ""), newSource("t", intType, nameType)
+	by := func(checkpoint string, number int64, op change.Op, value string) *service.Message {
+		tenure := change.Tenure{Checkpoint: checkpoint, Number: number}
+		return table.row(op, 1, `"v":"`+value+`"`).WithContext(change.WithTenure(t.Context(), tenure))
+	}
+	s.write(by("a", 5, change.Insert, "first"), by("a", 6, change.Update, "second"))
+	s.restart(s.DSN, "")
+	s.refuses("another reader has taken over", by("a", 5, change.Delete, "secret"))
+	s.refuses("another reader has taken over", by("a", 6, change.Update, "secret"), by("a", 5, change.Update, "secret"))
+	assert.Equal(t, []string{"second"}, s.Rows("SELECT v FROM dbo.t"))
+
+	s.write(by("a", 6, change.Update, "same reader"))
+	s.write(by("b", 1, change.Update, "other checkpoint"))
+	assert.Equal(t, []string{"a|6", "b|1"}, s.Rows("SELECT * FROM dbo._cdc_readers ORDER BY 1"))
+}

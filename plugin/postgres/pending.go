@@ -33,6 +33,8 @@ type pending struct {
 	byKey   map[string]int
 	// last is the row that was added last.
 	last *row
+	// tenure is the last that the fence has let through.
+	tenure change.Tenure
 }
 
 type entry struct {

@@ -22,6 +22,8 @@ type target struct {
 	claim       claim
 	// claimed tells that the claim is stored.
 	claimed bool
+	// fenced tells that the schema has its readersTable.
+	fenced bool
 
 	// overlaps tells that the last rows that looked new were there already, as when a table is snapshotted again.
 	overlaps bool

@@ -16,8 +16,9 @@ const flushRows = 1000
 
 // begin fixes what the server's own settings could get wrong. A batch is acknowledged at commit, so that must be durable.
 // The low page cost keeps the planner from scanning a large table for a thousand keys.
+// The timeout frees the locks of a process that froze in mid-batch for the one that takes over.
 const begin = `BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED;
-SET LOCAL TimeZone = 'UTC'; SET LOCAL random_page_cost = 0.1;
+SET LOCAL TimeZone = 'UTC'; SET LOCAL random_page_cost = 0.1; SET LOCAL idle_in_transaction_session_timeout = '1min';
 SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'`
 
 // transaction writes one batch.
@@ -30,6 +31,7 @@ type transaction struct {
 	tables []*pending
 	// constrained is the only table with constraints that may have unwritten rows.
 	constrained *pending
+	passes      map[fencePass]bool
 }
 
 func (t *transaction) applyAll(ctx context.Context, decoded <-chan []row) error {
@@ -93,6 +95,12 @@ func (t *transaction) pendingFor(ctx context.Context, r *row) (_ *pending, err e
 		}
 		t.pending[r.table], t.tables = p, append(t.tables, p)
 	}
+	if p.tenure != r.tenure {
+		if err := t.fence(ctx, p.target, r.tenure); err != nil {
+			return nil, err
+		}
+		p.tenure = r.tenure
+	}
 	return p, p.checkClaim(r.shape)
 }
 
@@ -105,7 +113,7 @@ func (t *transaction) open(ctx context.Context, r *row, seen *record) (*target, 
 	// A table that was dropped under us has lost its snapshot.
 	if !table.exists && !r.shape.history && !t.createPartial && (!r.shape.source.Stream.FromSnapshot || seen.written) {
 		return nil, fmt.Errorf("%s does not exist and no snapshot is on its way, so it would hold only the rows that change from now on. "+
-			"Set start_from: snapshot on the input, with a new checkpoint_key if it has run before; or set without_snapshot: create", r.table)
+			"Set start_from: snapshot on the input, or if it has run before, run connect mssql-cdc reset --to snapshot; or set without_snapshot: create", r.table)
 	}
 	for _, constraint := range table.constraints {
 		t.warnOnce(fmt.Sprintf("%s: the %s can reject valid changes for ever, since snapshots, net windows and replays do not keep "+

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -41,6 +43,7 @@ func TestPostgres(t *testing.T) {
 		"every type":        postgresEveryType,
 		"unrecorded values": postgresUnrecordedValues,
 		"mask":              postgresMask,
+		"late batch":        postgresLateBatch,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, postgres.Database(t)) })
 	}
@@ -140,6 +143,36 @@ pipeline:
 	assert.Equal(t, db.Rows("SELECT jsonb_build_object('id', encode(sha256('2'), 'hex'))"), db.Rows("SELECT to_jsonb(t) - '_cdc_position' FROM dbo.t t"))
 }
 
+func postgresLateBatch(t *testing.T, db servers.Database) {
+	// The first reader's update waits in a processor until its successor has written a newer one.
+	gate := filepath.Join(t.TempDir(), "open")
+	holding := fmt.Sprintf(`
+pipeline:
+  processors:
+    - mapping: root = this
+    - while:
+        check: '@operation == "update" && file(path: %q, no_cache: true).catch(null) == null'
+        processors: [{log: {message: held}}, {sleep: {duration: 100ms}}]
+`, gate)
+	s := serverWith(t, harness.Function, "t")
+	s.InsertRange("t", 1, 1, 1)
+	pipeline := s.Pipeline(settings{"start_from": "snapshot"})
+	deposed := pipeline.Spawn(toPostgres(db, "") + holding)
+	awaitLog := func(text string) {
+		harness.Eventually(t, text, func() bool { return strings.Contains(deposed.Stdout.String(), text) })
+	}
+	awaitLog("the snapshot is complete")
+	s.Commit("UPDATE t SET v = 'old'")
+	awaitLog("held")
+	cutOff(s, harness.Reader)
+	s.Commit("UPDATE t SET v = 'new'")
+	require.Equal(t, 0, pipeline.With(settings{"connection_string": s.URL(), "stop_at": "latest"}).Spawn(toPostgres(db, "")).Wait())
+
+	require.NoError(t, os.WriteFile(gate, []byte("x"), 0o600))
+	awaitLog("this late batch is refused")
+	assert.Equal(t, []string{"new"}, db.Rows("SELECT v FROM dbo.t"))
+}
+
 func TestPostgresReplicaSurvivesKillsAndRestarts(t *testing.T) {
 	t.Parallel()
 	postgres := servers.NewPostgres(t)
@@ -182,7 +215,7 @@ func TestPostgresReplicaSurvivesKillsAndRestarts(t *testing.T) {
 			}
 			want := s.Rows("a", "b")
 			harness.Eventually(t, "the replica to equal the source", func() bool {
-				return db.Rows("SELECT count(*) FROM pg_tables WHERE schemaname = 'dbo'")[0] == "2" && maps.EqualFunc(want, postgresRows(db, "a", "b"), maps.Equal)
+				return db.Rows("SELECT count(*) FROM pg_tables WHERE tablename IN ('a', 'b')")[0] == "2" && maps.EqualFunc(want, postgresRows(db, "a", "b"), maps.Equal)
 			})
 			process.Kill()
 			require.Equal(t, 0, pipeline.With(settings{"stop_at": "latest"}).Spawn(toPostgres(db, "")).Wait())

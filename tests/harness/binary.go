@@ -55,7 +55,9 @@ func Connect(t testing.TB, env []string, args ...string) *Process {
 	t.Cleanup(func() {
 		p.Kill()
 		if t.Failed() {
-			t.Log(p.Stderr.String())
+			// Benthos logs to stdout unless the output is there.
+			stdout := p.Stdout.String()
+			t.Log(p.Stderr.String(), stdout[max(0, len(stdout)-4096):])
 		}
 	})
 	return p
