@@ -31,6 +31,9 @@ func main() {
 	}{
 		{"1M narrow", func(name string) error { return b.drain(name, narrow, 1_000_000, 10) }},
 		{"200k wide", func(name string) error { return b.drain(name, wide, 200_000, 10) }},
+		{"Postgres mixed", func(name string) error { return b.postgresMixed(name, 100_000, 100_000, 0) }},
+		{"Postgres mixed, hot", func(name string) error { return b.postgresMixed(name, 100_000, 100_000, 200) }},
+		{"Postgres snapshot", func(name string) error { return b.postgresSnapshot(name, 200_000) }},
 	} {
 		if strings.Contains(each.name, *only) {
 			if err := each.run(each.name); err != nil {
