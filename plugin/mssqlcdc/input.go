@@ -168,7 +168,7 @@ func (in *input) ReadBatch(ctx context.Context) (service.MessageBatch, service.A
 func (in *input) save() error {
 	ctx, cancel := context.WithTimeout(context.Background(), saveTime)
 	defer cancel()
-	return in.keeper.Flush(ctx)
+	return in.keeper.Release(ctx)
 }
 
 // Close is called after the last acknowledgement, and before the caches close.

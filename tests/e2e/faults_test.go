@@ -59,6 +59,22 @@ func TestSlowQueryGetsThroughInTheEnd(t *testing.T) {
 	assert.Len(t, s.Pipeline(settings{"connection_string": s.ReaderURL() + "&connection+timeout=1"}).Drain(), 1)
 }
 
+func TestSlowPassWithoutAKeyGetsThroughInTheEnd(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, standin.Options{})
+	s.Table(harness.ChangeTable, "heap", "id int, v varchar(20)")
+	s.InsertRange("heap", 1, 800, 800)
+	s.OnRead(func(read standin.Read) standin.Fault {
+		if read.Table == "heap" && read.Row == 700 {
+			time.Sleep(1300 * time.Millisecond)
+		}
+		return standin.Fault{}
+	})
+	// Each attempt delivers batches before it stalls, and that progress must not shorten the next one's wait.
+	pipeline := s.Pipeline(batchesOf(50)).With(settings{"start_from": "snapshot", "connection_string": s.ReaderURL() + "&connection+timeout=1"})
+	assert.Equal(t, 1, count(pipeline.Drain(), "snapshot_end"))
+}
+
 func TestFailoverIsRetriedInOrder(t *testing.T) {
 	inEveryReading(t, func(t *testing.T, r reading) {
 		s := serverWith(t, r.path, "t")

@@ -134,6 +134,31 @@ func TestTablesAppearWhileRunning(t *testing.T) {
 	})
 }
 
+func TestTableThatIsGrantedLateIsFound(t *testing.T) {
+	t.Parallel()
+	s := serverWith(t, harness.Function, "t")
+	s.Exec("CREATE TABLE dbo.late (%s)", idAndValue)
+	s.Enable(harness.Function, "late", "dbo_late")
+	s.Exec("REVOKE SELECT ON dbo.late FROM reader")
+	s.InsertRange("late", 1, 1, 1)
+	s.InsertRange("t", 2, 1, 1)
+	run := s.Pipeline(nil).Start(nil)
+	run.Await(1)
+
+	s.Exec("GRANT SELECT ON dbo.late TO reader")
+	assert.Equal(t, []string{"2", "1"}, ids(run.Await(2)))
+}
+
+func TestTableRenamedOutOfTheConfigIsNotDroppedSilently(t *testing.T) {
+	t.Parallel()
+	s := serverWith(t, harness.Function, "t", "u")
+	pipeline := s.Pipeline(settings{"capture_instances": []string{"dbo.t*"}})
+	pipeline.With(settings{"capture_instances": []string{"dbo.*"}}).Drain()
+	// The stand-in cannot rename tables, so the checkpoint is given an older name for u.
+	overwrite(t, pipeline, strings.Replace(stored(t, pipeline), `"u"`, `"t2"`, 1), copies...)
+	assert.Contains(t, pipeline.Start(nil).Stopped(), "dbo.t2 was renamed to dbo.u, which capture_instances does not match")
+}
+
 func TestExcludedColumnsAreNeverSelected(t *testing.T) {
 	inEveryReading(t, func(t *testing.T, r reading) {
 		s := serverWith(t, r.path)

@@ -315,5 +315,5 @@ func TestStoredSnapshotIsReadable(t *testing.T) {
 		Tables []struct{ Snapshot json.RawMessage }
 	}
 	require.NoError(t, json.Unmarshal([]byte(stored(t, pipeline)), &checkpoint))
-	assert.JSONEq(t, `{"began":"`+s.MaxLSN()+`","rows":20,"key":["id"],"remaining":[{"from":"21"}]}`, string(checkpoint.Tables[0].Snapshot))
+	assert.JSONEq(t, `{"began":"`+s.MaxLSN()+`","epoch":0,"rows":20,"key":["id"],"remaining":[{"from":"21"}]}`, string(checkpoint.Tables[0].Snapshot))
 }

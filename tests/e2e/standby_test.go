@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -95,7 +94,7 @@ func TestReaderThatGetsItsLockBackRepeatsNothing(t *testing.T) {
 	})
 	run.AwaitStart()
 	letBackIn := cutOff(s, harness.Reader)
-	harness.Eventually(t, "a failed login", func() bool { return strings.Contains(run.Log(), "cannot connect") })
+	run.AwaitLog("cannot connect")
 	close(proceed)
 	letBackIn()
 	assert.Equal(t, inserts(1, 20), harness.Briefs(run.Await(20)))

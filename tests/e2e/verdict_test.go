@@ -147,6 +147,48 @@ func TestRestoreIsAGap(t *testing.T) {
 	})
 }
 
+func TestEpochThatRisesInMidSnapshotSweepsNothingAway(t *testing.T) {
+	t.Parallel()
+	s := serverWith(t, harness.ChangeTable, "big")
+	s.InsertRange("big", 1, 100, 100)
+	s.Exec("CREATE TABLE dbo.late (%s); GRANT SELECT ON dbo.late TO reader", idAndValue)
+	backUp(s, "early")
+	enableLate := func() {
+		s.Enable(harness.ChangeTable, "late", "dbo_late")
+		s.Capture()
+	}
+	enableLate()
+	s.InsertRange("late", 1, 5, 1)
+	pipeline := s.Pipeline(settings{"on_gap": "snapshot", "snapshot_rows_per_second": 30})
+	before := pipeline.Drain()
+
+	restore(s, "early")
+	s.AdvanceClock(time.Second)
+	run := pipeline.Start(nil)
+	run.Await(40)
+	enableLate()
+	harness.Eventually(t, "both snapshots to end", func() bool { return count(run.Messages(), "snapshot_end") == 2 })
+	assert.Equal(t, s.Rows("big", "late"), harness.Replica{}.Apply(append(before, run.Stop()...)...))
+}
+
+func TestPositionsStillRiseAfterADamagedCheckpointIsReset(t *testing.T) {
+	t.Parallel()
+	s := serverWith(t, harness.ChangeTable, "t")
+	s.InsertRange("t", 1, 1, 1)
+	backUp(s, "early")
+	s.InsertRange("t", 2, 5, 1)
+	pipeline := s.Pipeline(settings{"on_gap": "snapshot"})
+	pipeline.Drain()
+	restore(s, "early")
+	before := pipeline.Drain()
+
+	overwrite(t, pipeline, "x", copies...)
+	code, printed := commandOn(t, pipeline, "reset", "--to", "snapshot", "--yes")
+	require.Equal(t, 0, code, printed)
+	s.Commit("UPDATE dbo.t SET v = 'new'")
+	assert.Greater(t, pipeline.Drain()[0].Position, before[len(before)-1].Position)
+}
+
 func TestReplicaThatIsBehindIsWaitedFor(t *testing.T) {
 	inEveryReading(t, func(t *testing.T, r reading) {
 		s := serverWith(t, r.path, "t")
@@ -189,6 +231,20 @@ func TestVanishedInstanceFailsOrWaits(t *testing.T) {
 		s.Exec("GRANT SELECT ON dbo.b TO reader")
 		assert.Equal(t, []string{"2", "1"}, ids(waiting.Await(2)))
 	})
+}
+
+func TestRunThatEndsWithoutATableDoesNotExitZero(t *testing.T) {
+	t.Parallel()
+	s := serverWith(t, harness.Function, "a", "b")
+	pipeline := s.Pipeline(settings{"on_gap": "skip", "stop_at": "latest"})
+	pipeline.Drain()
+	s.InsertRange("a", 1, 1, 1)
+	s.Exec("REVOKE SELECT ON dbo.b FROM reader")
+
+	process := pipeline.Spawn(toStdout)
+	assert.Equal(t, 1, process.Wait())
+	assert.Contains(t, process.LastLine(), "GRANT SELECT ON [dbo].[b] TO [reader];")
+	assert.Equal(t, inserts(1, 1), harness.Briefs(process.Messages()))
 }
 
 func TestUnknownInstanceAndDisabledCDCInEveryMode(t *testing.T) {

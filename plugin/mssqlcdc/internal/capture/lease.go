@@ -16,7 +16,9 @@ import (
 const (
 	// leaseTime is how long a lock counts as held without being confirmed. It is far
 	// below the 30 s of silence after which a server would give it to another.
-	leaseTime = 3 * sqlserver.LockPulse
+	leaseTime = 5 * sqlserver.LockPulse
+	// handoverTime lets a reader whose connection was cut find that out.
+	handoverTime = 3 * sqlserver.LockPulse / 2
 )
 
 // Lease makes a process the only reader of its checkpoint, by a lock on the
@@ -157,13 +159,12 @@ func (l *Lease) hold(ctx context.Context, client *sqlserver.Client, id string, w
 	lost, lose := context.WithCancel(ctx)
 	defer lose()
 	tenure := &Tenure{lost: lost}
-	return client.WithLock(ctx, lockName(id), func(serverTime time.Time) (err error) {
+	return client.WithLock(ctx, lockName(id), func(serverTime time.Time) error {
 		now := time.Now()
 		if tenure.confirmed.Swap(&now) != nil {
 			return nil
 		}
-		// The checkpoint is read only now, since the last holder wrote it until a moment ago.
-		if tenure.state, err = l.keeper.TakeOver(ctx, serverTime, tenure.holds); err != nil {
+		if err := l.takeOver(ctx, tenure, serverTime); err != nil {
 			if stopped, ok := errors.AsType[*stop.Error](err); ok && !stopped.PossibleLoss && l.current.Load() != nil {
 				err = errors.New(stopped.Reason) // the cache has worked before, so it is waited for
 			}
@@ -181,4 +182,18 @@ func (l *Lease) hold(ctx context.Context, client *sqlserver.Client, id string, w
 		}
 		return nil
 	})
+}
+
+// takeOver reads the checkpoint, which the last holder may have written until a moment ago.
+func (l *Lease) takeOver(ctx context.Context, tenure *Tenure, now time.Time) (err error) {
+	tenure.state, err = l.keeper.TakeOver(ctx, now, tenure.holds)
+	last := l.current.Load()
+	if err != nil || tenure.state.Tables == nil || tenure.state.Released || last != nil && last.Generation() == tenure.Generation() {
+		return err
+	}
+	if err := sleep(ctx, handoverTime); err != nil {
+		return err
+	}
+	tenure.state, err = l.keeper.TakeOver(ctx, now, tenure.holds)
+	return err
 }

@@ -205,8 +205,14 @@ func (s *session) findMissing(state checkpoint.State, candidates []*candidate, a
 		found[c.entry] = true
 	}
 	for i, entry := range state.Tables {
-		if found[i] || !s.config.Selector.wants(entry.Identity) ||
-			slices.ContainsFunc(all, func(instance sqlserver.Instance) bool { return instance.Name == entry.Instance }) {
+		if found[i] || !s.config.Selector.wants(entry.Identity) {
+			continue
+		}
+		if listed := slices.IndexFunc(all, func(instance sqlserver.Instance) bool { return instance.Name == entry.Instance }); listed >= 0 {
+			if now := identityOf(all[listed]); !sameTableName(now, entry.Identity) && !s.config.Selector.excludes(now) {
+				problems = append(problems, fmt.Sprintf("%s: %s.%s was renamed to %s.%s, which capture_instances does not match. Add the new name there, or to exclude.",
+					entry.Instance, entry.Schema, entry.Name, now.Schema, now.Name))
+			}
 			continue
 		}
 		problem := fmt.Sprintf("%s: the capture instance of %s.%s was dropped, or %s may no longer read it; the server does not say which. "+

@@ -71,6 +71,8 @@ func (p *planner) poll(ctx context.Context) error {
 		last := p.lastWanted()
 		finished, idle := last.Less(p.next) && !head.LSN.Less(last), p.next == from
 		switch {
+		case finished && len(p.missing) > 0:
+			return stop.Faultf("%s The other tables are delivered up to stop_at.", p.missing[0])
 		case finished && p.config.StopAt.Latest:
 			return cmp.Or(p.requireCapture(ctx), errFinished)
 		case finished:

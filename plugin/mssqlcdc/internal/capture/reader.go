@@ -123,7 +123,6 @@ func (r *Reader) Run(ctx context.Context) error {
 		if r.progressed || time.Since(began) > healthySession {
 			failures, refusals = 0, 0
 			pauses.Reset()
-			r.config.Server.Recovered()
 		}
 		if tenure.lost.Err() != nil {
 			continue // the lease says why, and does the waiting

@@ -52,6 +52,9 @@ func (in Inspector) Reset(ctx context.Context, to Bound, tables []string, apply 
 		if stopped, ok := errors.AsType[*stop.Error](err); err != nil && (!ok || !stopped.PossibleLoss || len(only) > 0) {
 			return err
 		}
+		if err != nil {
+			stored.Epoch = epochAfterLoss(now)
+		}
 		if len(only) == 0 {
 			in.Config.StartFrom = Bound{}
 		}
@@ -62,7 +65,7 @@ func (in Inspector) Reset(ctx context.Context, to Bound, tables []string, apply 
 			return cmp.Or(err, errDone)
 		}
 		// A reader that has lost its lock sees by this that it must start from what is stored.
-		state.Tenure = checkpoint.NextTenure(state.Tenure, now)
+		state.Tenure, state.Released = checkpoint.NextTenure(state.Tenure, now), true
 		return cmp.Or(in.Store.Save(ctx, state), errDone)
 	})
 	switch {
@@ -73,6 +76,9 @@ func (in Inspector) Reset(ctx context.Context, to Bound, tables []string, apply 
 	}
 	return nil, err
 }
+
+// epochAfterLoss is above any that a lost checkpoint can have had, so that positions still rise: it counts days.
+func epochAfterLoss(now time.Time) uint16 { return uint16(now.Unix() / (24 * 60 * 60)) }
 
 func (s *session) planReset(ctx context.Context, to Bound, only []pattern) (state checkpoint.State, moves []Move, err error) {
 	state, candidates, err := s.gather(ctx)
@@ -95,21 +101,24 @@ func (s *session) planReset(ctx context.Context, to Bound, only []pattern) (stat
 	if newEpoch {
 		state.Epoch++
 	}
+	for _, c := range chosen {
+		if fresh := state.Tables[c.entry].Snapshot; fresh != nil {
+			fresh.Epoch = state.Epoch
+		}
+	}
 	return state, moves, nil
 }
 
 func choose(candidates []*candidate, only []pattern) ([]*candidate, error) {
-	matches := func(p pattern, c *candidate) bool {
-		return slices.ContainsFunc(c.instances, func(i sqlserver.Instance) bool { return p.matchesInstance(false, i.Name, i.Schema, i.Table) })
+	matches := func(c *candidate, patterns ...pattern) bool {
+		return slices.ContainsFunc(c.instances, func(i sqlserver.Instance) bool { return anyMatches(patterns, identityOf(i)) })
 	}
 	for _, p := range only {
-		if !slices.ContainsFunc(candidates, func(c *candidate) bool { return matches(p, c) }) {
+		if !slices.ContainsFunc(candidates, func(c *candidate) bool { return matches(c, p) }) {
 			return nil, stop.Faultf("--table %q matches none of this pipeline's tables. The status command lists them.", p.text)
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(candidates), func(c *candidate) bool {
-		return len(only) > 0 && !slices.ContainsFunc(only, func(p pattern) bool { return matches(p, c) })
-	}), nil
+	return slices.DeleteFunc(slices.Clone(candidates), func(c *candidate) bool { return len(only) > 0 && !matches(c, only...) }), nil
 }
 
 func (s *session) move(ctx context.Context, c *candidate, entry *checkpoint.Table, to Bound) (move Move, err error) {
@@ -153,7 +162,7 @@ func (s *session) move(ctx context.Context, c *candidate, entry *checkpoint.Tabl
 
 	// An unfinished snapshot starts over, since it relies on the changes that follow it.
 	if move.Reloads = to.Snapshot || entry.Snapshot != nil; move.Reloads {
-		entry.Snapshot = newSnapshot(c.resume.Position, c.source)
+		entry.Snapshot = newSnapshot(0, c.resume.Position, c.source)
 		move.Rows, err = s.client.CountRows(ctx, c.source)
 	}
 	// With no path, a net mode knows that consumers may be ahead of the new position.

@@ -132,8 +132,13 @@ func (p pattern) find(all []sqlserver.Instance) ([]int, error) {
 
 // wants reports whether the config asks for a table that the checkpoint knows.
 func (s *Selector) wants(table checkpoint.Identity) bool {
-	matches := func(p pattern) bool { return p.matchesInstance(false, table.Instance, table.Schema, table.Name) }
-	return slices.ContainsFunc(s.include, matches) && !slices.ContainsFunc(s.exclude, matches)
+	return anyMatches(s.include, table) && !s.excludes(table)
+}
+
+func (s *Selector) excludes(table checkpoint.Identity) bool { return anyMatches(s.exclude, table) }
+
+func anyMatches(patterns []pattern, table checkpoint.Identity) bool {
+	return slices.ContainsFunc(patterns, func(p pattern) bool { return p.matchesInstance(false, table.Instance, table.Schema, table.Name) })
 }
 
 // sameInstances ignores start LSNs, which every cleanup moves.

@@ -23,7 +23,7 @@ func (s *session) setUp(ctx context.Context, state *checkpoint.State, candidates
 	read := map[int]bool{}
 	for _, c := range candidates {
 		entry := &state.Tables[c.entry]
-		s.update(entry, c)
+		s.update(entry, c, state.Epoch)
 		t := &table{entry: c.entry, source: c.source, start: entry.Position}
 		if t.encoder, err = s.newEncoder(c.source, state.Epoch, entry.Snapshot); err != nil {
 			return nil, err
@@ -54,7 +54,7 @@ func (s *session) setUp(ctx context.Context, state *checkpoint.State, candidates
 }
 
 // update moves an entry over to the instance and path that are read from now on.
-func (s *session) update(entry *checkpoint.Table, c *candidate) {
+func (s *session) update(entry *checkpoint.Table, c *candidate, epoch uint16) {
 	gap, path := c.facts.Judge() != window.Intact, string(c.source.Path)
 	if gap {
 		entry.Mark = c.resume
@@ -74,11 +74,11 @@ func (s *session) update(entry *checkpoint.Table, c *candidate) {
 	grown := known == nil || new(big.Int).AndNot(columns, known).Sign() != 0
 	// A snapshot that was under way across a gap has missed changes to the rows that it had read.
 	if grown && s.config.StartFrom.Snapshot || gap && (s.config.OnGap == Reload || entry.Snapshot != nil) {
-		entry.Snapshot = newSnapshot(entry.Position, c.source)
+		entry.Snapshot = newSnapshot(epoch, entry.Position, c.source)
 	}
 	// Ranges of another key mean nothing, and a pass without a key cannot be resumed.
 	if key := keyNames(c.source); entry.Snapshot != nil && (key == nil || !slices.Equal(key, entry.Snapshot.Key)) {
-		entry.Snapshot = newSnapshot(entry.Position, c.source)
+		entry.Snapshot = newSnapshot(epoch, entry.Position, c.source)
 	}
 	entry.Identity, entry.Path, entry.Columns = identityOf(c.instance), path, columns.Text(16)
 }

@@ -57,8 +57,8 @@ type load struct {
 	began, reported time.Time
 }
 
-func newSnapshot(position lsn.Position, source *sqlserver.Source) *checkpoint.Snapshot {
-	return &checkpoint.Snapshot{Began: position.Needs().Prev(), Key: keyNames(source), Remaining: []*keyrange.Range{{}}}
+func newSnapshot(epoch uint16, position lsn.Position, source *sqlserver.Source) *checkpoint.Snapshot {
+	return &checkpoint.Snapshot{Began: position.Needs().Prev(), Epoch: epoch, Key: keyNames(source), Remaining: []*keyrange.Range{{}}}
 }
 
 func keyNames(source *sqlserver.Source) []string {
@@ -201,7 +201,7 @@ func (s *snapshots) finish(ctx context.Context, batches *batcher, l *load, progr
 		return err
 	}
 	end := lsn.After(l.lsnAt(s.completed.Load().Prev()))
-	if err := batches.addLoose(ctx, l.encoder.SnapshotEnd(end, progress.Began)); err != nil {
+	if err := batches.addLoose(ctx, l.encoder.SnapshotEnd(end, progress.Began, progress.Epoch)); err != nil {
 		return err
 	}
 	entry := batches.entry(l.table)

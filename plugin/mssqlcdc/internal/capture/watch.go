@@ -13,6 +13,7 @@ import (
 
 const (
 	watchInterval = 2 * time.Second
+	listInterval  = 30 * time.Second
 	// nagInterval spaces the repeats of a warning that still holds.
 	nagInterval = 5 * time.Minute
 	// defaultRetention is the server's own.
@@ -22,7 +23,8 @@ const (
 // watcher checks the server while nothing is read: when the tables are quiet, and when the output is blocked.
 type watcher struct {
 	*session
-	times *timer
+	times       *timer
+	nextListing time.Time
 	// warned has when each warning that still holds was last logged.
 	warned map[string]time.Time
 }
@@ -105,11 +107,12 @@ func (w *watcher) checkWindows(ctx context.Context, maxLSN lsn.LSN) error {
 			}
 		}
 	}
-	if len(w.missing) > 0 {
-		// A grant that comes back leaves no trace in the timeline.
-		return w.checkInstances(ctx)
+	// A grant or a rename leaves no trace in the timeline. Listing many instances is dear, so it gets a hundredth of the time.
+	if began := time.Now(); len(w.missing) > 0 || began.After(w.nextListing) {
+		err = w.checkInstances(ctx)
+		w.nextListing = time.Now().Add(max(listInterval, 100*time.Since(began)))
 	}
-	return nil
+	return err
 }
 
 // report keeps the metrics current, and warns of what a person should mend.

@@ -19,6 +19,7 @@ type storedState struct {
 	// Sequence tells the newer of the two copies.
 	Sequence uint64        `json:"sequence"`
 	Tenure   int64         `json:"tenure"`
+	Released bool          `json:"released,omitempty"`
 	Database string        `json:"database"`
 	Epoch    uint16        `json:"epoch"`
 	Tables   []storedTable `json:"tables"`
@@ -51,7 +52,7 @@ type storedChange struct {
 }
 
 func (s State) marshal(sequence uint64) ([]byte, error) {
-	stored := storedState{Version: version, Sequence: sequence, Tenure: s.Tenure, Database: s.Database, Epoch: s.Epoch, Windows: s.Windows, Tables: make([]storedTable, len(s.Tables))}
+	stored := storedState{Version: version, Sequence: sequence, Tenure: s.Tenure, Released: s.Released, Database: s.Database, Epoch: s.Epoch, Windows: s.Windows, Tables: make([]storedTable, len(s.Tables))}
 	for i, table := range s.Tables {
 		at := table.Position
 		entry := storedTable{
@@ -84,7 +85,7 @@ func unmarshal(raw []byte) (state State, sequence uint64, err error) {
 		return state, 0, errors.New("it lacks its version, database or tables")
 	}
 
-	state = State{Tenure: stored.Tenure, Database: stored.Database, Epoch: stored.Epoch, Windows: stored.Windows}
+	state = State{Tenure: stored.Tenure, Released: stored.Released, Database: stored.Database, Epoch: stored.Epoch, Windows: stored.Windows}
 	for _, entry := range stored.Tables {
 		table := Table{
 			Identity: entry.Identity, Path: entry.Path, Mark: Mark{Committed: entry.Committed},

@@ -37,11 +37,12 @@ type Keeper struct {
 	generation int
 	savedAt    time.Time
 
-	saving sync.Mutex
-	store  *Store
-	saved  *State
-	tenure int64
-	holds  func() bool
+	saving   sync.Mutex
+	store    *Store
+	saved    *State
+	tenure   int64
+	released bool
+	holds    func() bool
 }
 
 type promise struct {
@@ -185,6 +186,14 @@ func (k *Keeper) Run(ctx context.Context, failed func(error)) {
 	}
 }
 
+// Release is the last Flush. It spares the next reader the wait for this one to notice that it is out.
+func (k *Keeper) Release(ctx context.Context) error {
+	k.saving.Lock()
+	k.released, k.saved = true, nil
+	k.saving.Unlock()
+	return k.Flush(ctx)
+}
+
 // Flush saves what has been acknowledged.
 func (k *Keeper) Flush(ctx context.Context) error {
 	if err := k.flush(ctx); err != nil {
@@ -208,7 +217,7 @@ func (k *Keeper) flush(ctx context.Context) error {
 	if !k.holds() {
 		return ErrNotHeld
 	}
-	state.Tenure = k.tenure
+	state.Tenure, state.Released = k.tenure, k.released
 	if err := k.store.Save(ctx, state); err != nil {
 		k.saved = nil
 		return err

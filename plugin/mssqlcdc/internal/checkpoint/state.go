@@ -22,6 +22,8 @@ type State struct {
 	Promises int
 	// Tenure is the number of the reader that stored it.
 	Tenure int64
+	// Released tells that the reader had stopped for good.
+	Released bool
 	// Generation rises in this run whenever another reader has had the checkpoint in between. It is not stored.
 	Generation int
 }
@@ -43,8 +45,10 @@ type Table struct {
 
 // Snapshot is the progress of a table's snapshot. It never changes; progress makes a new one.
 type Snapshot struct {
-	// Began is the LSN at or after which every row of this snapshot is positioned.
+	// Began and Epoch give the position at or after which every row of this snapshot lies.
+	// Another table's gap can raise the checkpoint's epoch in the meantime.
 	Began lsn.LSN `json:"began"`
+	Epoch uint16  `json:"epoch"`
 	Rows  int64   `json:"rows"`
 	// Key names the columns that Remaining refers to.
 	Key       []string          `json:"key,omitempty"`

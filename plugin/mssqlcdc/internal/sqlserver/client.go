@@ -68,9 +68,6 @@ func (s *Server) observe(kind string, began time.Time) {
 	}
 }
 
-// Recovered takes back the extra time that earlier timeouts have earned the server.
-func (s *Server) Recovered() { s.patience.grown.Store(0) }
-
 // Client is a set of connections that are opened on demand.
 type Client struct {
 	server                 *Server

@@ -12,18 +12,30 @@ import (
 
 const (
 	defaultPatience = 15 * time.Second
-	maxPatience     = 30 * time.Minute
+	maxPatience     = time.Hour
+	// patienceMemory is how long after a timeout the longer wait still applies.
+	patienceMemory = 24 * time.Hour
 )
 
 // patience is how long the server may stay silent before its connection is
 // given up. A hung server looks like a slow query, so each timeout doubles it:
 // a query that is merely slow gets through in the end.
 type patience struct {
-	base  time.Duration
-	grown atomic.Int64
+	base time.Duration
+	last atomic.Pointer[timeout]
 }
 
-func (p *patience) current() time.Duration { return max(p.base, time.Duration(p.grown.Load())) }
+type timeout struct {
+	at    time.Time
+	after time.Duration
+}
+
+func (p *patience) current() time.Duration {
+	if last := p.last.Load(); last != nil && time.Since(last.at) < patienceMemory {
+		return max(p.base, min(2*last.after, maxPatience))
+	}
+	return p.base
+}
 
 // dialer makes sockets that time out on silence and close when their lifetime ends.
 // The driver heeds no context while it logs in, and takes up to 10 s to cancel a query.
@@ -68,7 +80,12 @@ func (s *socket) Write(p []byte) (int, error) {
 }
 
 func (s *socket) patiently(setDeadline func(time.Time) error, transfer func([]byte) (int, error), p []byte) (int, error) {
-	limit := s.dialer.patience.current()
+	// Only a query can be slow. A server that has not said a word yet is just not there.
+	patience, answered := s.dialer.patience, s.dialer.answered.Load()
+	limit := patience.base
+	if answered {
+		limit = patience.current()
+	}
 	if err := setDeadline(time.Now().Add(limit)); err != nil {
 		return 0, err
 	}
@@ -77,7 +94,9 @@ func (s *socket) patiently(setDeadline func(time.Time) error, transfer func([]by
 		s.dialer.failed.Store(true)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		s.dialer.patience.grown.Store(int64(min(2*limit, maxPatience)))
+		if answered {
+			patience.last.Store(&timeout{time.Now(), limit})
+		}
 		_ = s.Close()
 		err = fmt.Errorf("the server was silent for %s: %w", limit, err)
 	}

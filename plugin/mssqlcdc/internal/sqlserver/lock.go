@@ -13,7 +13,7 @@ import (
 var ErrLocked = errors.New("another reader holds the checkpoint")
 
 // LockPulse is how often WithLock confirms a lock.
-const LockPulse = 2 * time.Second
+const LockPulse = time.Second
 
 // WithLock takes an application lock, which needs no grant, and keeps it until
 // ctx ends or the connection fails. It calls confirmed, with the server's clock,
@@ -23,9 +23,7 @@ func (c *Client) WithLock(ctx context.Context, name string, confirmed func(now t
 	const acquire = `DECLARE @result int;
 EXEC @result = sys.sp_getapplock @Resource = @name, @LockMode = 'Exclusive', @LockOwner = 'Session', @LockTimeout = 2000;
 SELECT @result, SYSDATETIMEOFFSET();`
-	// With a request always open, a cut connection shows at once and not at the next pulse.
-	const hold = `WAITFOR DELAY '00:00:02';
-SELECT CASE WHEN APPLOCK_MODE('public', @name, 'Session') = 'Exclusive' THEN 0 ELSE -1 END, SYSDATETIMEOFFSET();`
+	const hold = `SELECT CASE WHEN APPLOCK_MODE('public', @name, 'Session') = 'Exclusive' THEN 0 ELSE -1 END, SYSDATETIMEOFFSET();`
 
 	return withConn(ctx, c.control, func(conn *mssql.Conn) error {
 		for text := acquire; ; text = hold {
@@ -46,6 +44,11 @@ SELECT CASE WHEN APPLOCK_MODE('public', @name, 'Session') = 'Exclusive' THEN 0 E
 			}
 			if err := confirmed(now); err != nil {
 				return err
+			}
+			select {
+			case <-time.After(LockPulse):
+			case <-ctx.Done():
+				return ctx.Err()
 			}
 		}
 	})
