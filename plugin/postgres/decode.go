@@ -37,6 +37,7 @@ type decoder struct {
 	*settings
 	parser *change.Parser
 	shapes map[shapeID]*shape
+	store  *rowStore
 
 	// These spare most rows a look-up and an allocation.
 	last              *shape
@@ -44,7 +45,6 @@ type decoder struct {
 	lastKeyNames      []string
 	names, keyNames   []string
 	values, keyValues []value
-	arena             []value
 }
 
 type shapeID struct {
@@ -52,14 +52,24 @@ type shapeID struct {
 	names  string
 }
 
-// arenaSize is how many values are allocated at once.
-const arenaSize = 4096
+// rowStore holds a batch's rows. It serves batch after batch, since fresh memory costs more than filling it.
+type rowStore struct {
+	rows   []row
+	values []value
+}
 
-// decode appends the message's row, if it has one.
-func (d *decoder) decode(rows []row, message *service.Message) ([]row, error) {
+// reset also lets go of the messages, which the values point into.
+func (s *rowStore) reset() {
+	clear(s.rows)
+	clear(s.values)
+	s.rows, s.values = s.rows[:0], s.values[:0]
+}
+
+// decode stores the message's row, if it has one.
+func (d *decoder) decode(message *service.Message) error {
 	event, err := d.parser.Parse(message)
 	if err != nil || event.Op.IsNotice() && event.Op != change.SnapshotEnd {
-		return rows, err
+		return err
 	}
 	r := row{op: event.Op}
 	r.tenure, _ = change.TenureOf(message.Context())
@@ -67,9 +77,10 @@ func (d *decoder) decode(rows []row, message *service.Message) ([]row, error) {
 		err = d.fill(&r, &event)
 	}
 	if err != nil {
-		return rows, fmt.Errorf("%s: %w", event.Table, err)
+		return fmt.Errorf("%s: %w", event.Table, err)
 	}
-	return append(rows, r), nil
+	d.store.rows = append(d.store.rows, r)
+	return nil
 }
 
 func (d *decoder) fill(r *row, event *change.Event) error {
@@ -110,13 +121,11 @@ func (d *decoder) fill(r *row, event *change.Event) error {
 		}
 		d.values = append(d.values, value{gjson.String, string(event.Op)}, committed, before)
 	}
-	if len(d.arena) < len(d.values) {
-		d.arena = make([]value, max(arenaSize, len(d.values)))
-	}
-	r.values, d.arena = d.arena[:len(d.values)], d.arena[len(d.values):]
+	first := len(d.store.values)
 	for i, v := range d.values {
-		r.values[i] = v.storable(r.shape.fields[i].key)
+		d.store.values = append(d.store.values, v.storable(r.shape.fields[i].key))
 	}
+	r.values = d.store.values[first:]
 	return r.setKey()
 }
 

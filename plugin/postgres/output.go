@@ -29,6 +29,7 @@ type output struct {
 	pool   *pgxpool.Pool
 	log    *service.Logger
 	parser change.Parser
+	store  rowStore
 
 	// targets mirrors the catalog. It is dropped when a batch fails, which may be because it was out of date.
 	targets map[tableName]*target
@@ -65,6 +66,7 @@ func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) err
 	decoded := make(chan []row, len(batch)/sliceRows+1)
 	t := &transaction{output: o, pending: map[tableName]*pending{}, passes: map[fencePass]bool{}}
 	defer t.rollBack(ctx)
+	defer o.store.reset()
 
 	var decoding errgroup.Group
 	decoding.Go(func() error {
@@ -84,16 +86,16 @@ func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) err
 	return err
 }
 
-func (o *output) decode(batch service.MessageBatch, decoded chan<- []row) (err error) {
-	d := decoder{settings: o.settings, parser: &o.parser, shapes: map[shapeID]*shape{}}
+func (o *output) decode(batch service.MessageBatch, decoded chan<- []row) error {
+	d := decoder{settings: o.settings, store: &o.store, parser: &o.parser, shapes: map[shapeID]*shape{}}
 	for messages := range slices.Chunk(batch, sliceRows) {
-		rows := make([]row, 0, len(messages))
+		first := len(o.store.rows)
 		for _, message := range messages {
-			if rows, err = d.decode(rows, message); err != nil {
+			if err := d.decode(message); err != nil {
 				return err
 			}
 		}
-		decoded <- rows
+		decoded <- o.store.rows[first:]
 	}
 	return nil
 }

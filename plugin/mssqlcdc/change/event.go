@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"regexp"
+	"unsafe"
 
 	"github.com/tidwall/gjson"
 )
@@ -77,7 +78,8 @@ func (p *Parser) Parse(message Message) (Event, error) {
 	event := Event{Table: table}
 	body, err := message.AsBytes()
 	if err == nil {
-		err = event.read(string(body))
+		// Benthos forbids changing a message's bytes in place, and a copy would cost as much as the parsing.
+		err = event.read(unsafe.String(unsafe.SliceData(body), len(body)))
 	}
 	if err != nil {
 		return Event{}, fmt.Errorf("%s: %w", table, err)
