@@ -9,25 +9,21 @@ import (
 	"strings"
 )
 
-// connect returns mssql_cdc set to drain the shop. `more` are further fields, each with a leading comma.
-func (b bench) connect(name string, s *shop, more string) reader {
-	return reader{name, filepath.Join(b.bin, "connect"),
-		fmt.Sprintf("{mssql_cdc: {connection_string: %q, capture_instances: [dbo.t], checkpoint_cache: state, stop_at: latest%s}}", s.url(), more)}
-}
-
 func (b bench) baseline(s *shop, metadata map[string]any) (reader, error) {
 	schema, err := json.Marshal(metadata["schema"])
-	return reader{"baseline", filepath.Join(b.bin, "baseline"),
-		fmt.Sprintf("{baseline: {connection_string: %q, table: t, table_info: %q, schema: %q}}", s.url(), metadata["table_info"], schema)}, err
+	r := b.connect("baseline", s, "")
+	r.binary = filepath.Join(b.bin, "baseline")
+	r.input = fmt.Sprintf("{baseline: {connection_string: %q, table: t0, table_info: %q, schema: %q}}", s.url(), metadata["table_info"], schema)
+	return r, err
 }
 
-// drain times a backlog of inserts into the drop output.
-func (b bench) drain(name string, table shape, rows, perTransaction int) error {
-	metadata, err := b.proveSameMessages(table)
+// drain times a backlog into the drop output, beside the baseline.
+func (b bench) drain(waiting backlog) error {
+	metadata, err := b.proveSameMessages(waiting.shape)
 	if err != nil {
 		return err
 	}
-	s, err := newShop(table, rows, perTransaction)
+	s, err := shopWith(waiting)
 	if err != nil {
 		return err
 	}
@@ -36,25 +32,19 @@ func (b bench) drain(name string, table shape, rows, perTransaction int) error {
 	if err != nil {
 		return err
 	}
-	readers := []reader{baseline, b.connect("change table", s, ""), b.connect("function", s, ", read_from: function")}
-	costs, err := race(readers, "{drop: {}}", rows, b.runs)
-	if err == nil {
-		b.report(name, rows, readers, costs)
-	}
-	return err
+	return b.race(baseline, b.connect("change table", s, ""), b.connect("function", s, byFunction))
 }
 
 type delivered struct{ Body, Metadata map[string]any }
 
 // proveSameMessages compares both readers' output on a sample, and returns the table's metadata.
 func (b bench) proveSameMessages(table shape) (map[string]any, error) {
-	const rows = 2500
-	s, err := newShop(table, rows, 10)
+	s, err := shopWith(backlog{table, 1200, 10})
 	if err != nil {
 		return nil, err
 	}
 	defer s.close()
-	ours, err := collect(b.connect("mssql_cdc", s, ""), rows)
+	ours, err := collect(b.connect("mssql_cdc", s, ""))
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +52,7 @@ func (b bench) proveSameMessages(table shape) (map[string]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	theirs, err := collect(baseline, rows)
+	theirs, err := collect(baseline)
 	if err != nil {
 		return nil, err
 	}
@@ -75,14 +65,14 @@ func (b bench) proveSameMessages(table shape) (map[string]any, error) {
 }
 
 // collect returns a reader's messages by their id.
-func collect(r reader, rows int) (map[int]delivered, error) {
+func collect(r reader) (map[int]delivered, error) {
 	dir, err := os.MkdirTemp("", "bench")
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
 	path := filepath.Join(dir, "out.jsonl")
-	if _, err := r.run(fmt.Sprintf(`{file: {path: %q}, processors: [{mapping: 'root = {"Body": this, "Metadata": @}'}]}`, path), rows); err != nil {
+	if _, err := r.into(fmt.Sprintf(`{file: {path: %q}, processors: [{mapping: 'root = {"Body": this, "Metadata": @}'}]}`, path)).run(); err != nil {
 		return nil, err
 	}
 	text, err := os.ReadFile(path)

@@ -6,8 +6,8 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"regexp"
 	"runtime/debug"
-	"strings"
 )
 
 type bench struct {
@@ -15,39 +15,65 @@ type bench struct {
 	runs int
 }
 
+// benchCase prints its figures.
+type benchCase struct {
+	name string
+	run  func() error
+}
+
+func (b bench) cases() (all []benchCase) {
+	add := func(name string, run func() error) { all = append(all, benchCase{name, run}) }
+	for _, perTransaction := range []int{1, 10, 1000} {
+		for _, backlog := range []backlog{
+			{shape: narrow, rows: 1_000_000}, {shape: accented(narrow), rows: 1_000_000},
+			{shape: wide, rows: 200_000}, {shape: accented(wide), rows: 200_000},
+		} {
+			backlog.perTransaction = perTransaction
+			add(fmt.Sprintf("backlog: %s, %d a transaction", backlog.name, perTransaction), func() error { return b.drain(backlog) })
+		}
+	}
+	for _, backlog := range []backlog{{manyColumns, 20_000, 10}, {mostlyNull, 100_000, 10}, {decimalsAndDates, 200_000, 10}} {
+		add("shape: "+backlog.name, func() error { return b.drain(backlog) })
+	}
+	add("limited server: changes", func() error { return b.limited("", 1, 4, 8) })
+	add("limited server: snapshot", func() error { return b.limited(fromSnapshot, 1, 4) })
+	add("latency", b.latency)
+	add("tables: 1,000 idle", b.idleTables)
+	add("tables: 1,000 at start", b.startUp)
+	add("tables: busy", b.busyTables)
+	add("memory: one transaction", b.hugeTransaction)
+	add("memory: large values", b.largeValues)
+	add("modes", b.modes)
+	add("formats", b.formats)
+	add("outputs", b.outputs)
+	add("commands", b.commands)
+	add("Postgres alone: mixed", func() error { return b.postgresMixed(100_000, 100_000, 0) })
+	add("Postgres alone: mixed, hot rows", func() error { return b.postgresMixed(100_000, 100_000, 200) })
+	add("Postgres alone: snapshot", func() error { return b.postgresSnapshot(200_000) })
+	return all
+}
+
 func main() {
 	var b bench
 	flag.StringVar(&b.bin, "bin", "bin", "the directory with connect and baseline")
-	flag.IntVar(&b.runs, "runs", 5, "runs to take the median of")
-	only := flag.String("only", "", "run the cases whose name contains this")
+	flag.IntVar(&b.runs, "runs", 3, "runs to take the median of")
+	only := flag.String("only", "", "run the cases whose name matches this regular expression")
 	flag.Parse()
+	wanted, err := regexp.Compile(*only)
+	if err != nil {
+		log.Fatal(err)
+	}
 	// The stand-in lives in this process, and collecting its tables would take a core from the readers.
 	debug.SetGCPercent(400)
 
-	fmt.Printf("%-34s %-14s %10s %11s %7s\n", "case", "reader", "changes/s", "CPU/change", "ratio")
-	for _, each := range []struct {
-		name string
-		run  func(name string) error
-	}{
-		{"1M narrow", func(name string) error { return b.drain(name, narrow, 1_000_000, 10) }},
-		{"200k wide", func(name string) error { return b.drain(name, wide, 200_000, 10) }},
-		{"Postgres mixed", func(name string) error { return b.postgresMixed(name, 100_000, 100_000, 0) }},
-		{"Postgres mixed, hot", func(name string) error { return b.postgresMixed(name, 100_000, 100_000, 200) }},
-		{"Postgres snapshot", func(name string) error { return b.postgresSnapshot(name, 200_000) }},
-	} {
-		if strings.Contains(each.name, *only) {
-			if err := each.run(each.name); err != nil {
+	fmt.Printf("%-38s %10s %7s %11s %5s %8s %9s\n", "", "changes/s", "ratio", "CPU/change", "ratio", "memory", "examined")
+	for _, each := range b.cases() {
+		if wanted.MatchString(each.name) {
+			fmt.Println(each.name)
+			if err := each.run(); err != nil {
 				log.Fatalf("%s: %v", each.name, err)
 			}
+			debug.FreeOSMemory()
 		}
-	}
-}
-
-// report prints each reader's rate as a ratio to the first one's.
-func (bench) report(name string, rows int, readers []reader, costs []cost) {
-	for i, c := range costs {
-		fmt.Printf("%-34s %-14s %10.0f %8.2f µs %6.2fx\n", name, readers[i].name,
-			float64(rows)/c.wall.Seconds(), c.cpu.Seconds()*1e6/float64(rows), costs[0].wall.Seconds()/c.wall.Seconds())
-		name = ""
 	}
 }

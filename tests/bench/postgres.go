@@ -35,7 +35,7 @@ const (
 type postgresWriter func(ctx context.Context, conn *pgx.Conn, i int) error
 
 // postgresSnapshot compares with one COPY for each batch, of text that is ready.
-func (b bench) postgresSnapshot(name string, rows int) error {
+func (b bench) postgresSnapshot(rows int) error {
 	var stream narrowStream
 	var texts [][]byte
 	for id := range rows {
@@ -45,20 +45,20 @@ func (b bench) postgresSnapshot(name string, rows int) error {
 		stream.add(change.Read, id, id)
 		texts[len(texts)-1] = appendNarrowLine(texts[len(texts)-1], id)
 	}
-	return b.racePostgres(name, nil, stream.batches(), "bare COPY", func(ctx context.Context, conn *pgx.Conn, i int) error {
+	return b.racePostgres(nil, stream.batches(), "bare COPY", func(ctx context.Context, conn *pgx.Conn, i int) error {
 		return copyNarrow(ctx, conn, texts[i])
 	})
 }
 
 // postgresMixed compares with one prepared statement for each message, pipelined.
-func (b bench) postgresMixed(name string, rows, changes, hot int) error {
+func (b bench) postgresMixed(rows, changes, hot int) error {
 	var initial []byte
 	for id := range rows {
 		initial = appendNarrowLine(initial, id)
 	}
 	batches := mixedStream(rows, changes, hot).batches()
 	var parser change.Parser
-	return b.racePostgres(name, initial, batches, "row upserts", func(ctx context.Context, conn *pgx.Conn, i int) error {
+	return b.racePostgres(initial, batches, "row upserts", func(ctx context.Context, conn *pgx.Conn, i int) error {
 		// A pipeline is one transaction.
 		var statements pgx.Batch
 		for _, message := range batches[i] {
@@ -86,7 +86,7 @@ func copyNarrow(ctx context.Context, conn *pgx.Conn, text []byte) error {
 }
 
 // racePostgres runs the baseline and the output in turn, and fails unless they leave the same rows.
-func (b bench) racePostgres(name string, initial []byte, batches []service.MessageBatch, baselineName string, baseline postgresWriter) error {
+func (b bench) racePostgres(initial []byte, batches []service.MessageBatch, baselineName string, baseline postgresWriter) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	server, err := servers.StartPostgres()
@@ -119,10 +119,9 @@ func (b bench) racePostgres(name string, initial []byte, batches []service.Messa
 	}
 
 	changes := len(slices.Concat(batches...))
-	median := func(i int) float64 { return slices.Sorted(slices.Values(walls[i]))[b.runs/2].Seconds() }
 	for i, writer := range []string{baselineName, "cdc_postgres"} {
-		fmt.Printf("%-34s %-14s %10.0f %11s %6.2fx\n", name, writer, float64(changes)/median(i), "", median(0)/median(i))
-		name = ""
+		seconds := median(walls[i]).Seconds()
+		fmt.Printf("  %-36s %10.0f %6.2fx\n", writer, float64(changes)/seconds, median(walls[0]).Seconds()/seconds)
 	}
 	return nil
 }

@@ -12,9 +12,6 @@ import (
 )
 
 const (
-	// pageBytes is what one span's pages hold together, unless each table's least share makes it more.
-	pageBytes    = 4 << 20
-	minPageBytes = 32 << 10
 	// minPageRows exceeds the four rows that can share a command and seqval.
 	minPageRows = 8
 	// firstRowBytes is the guess before a table's first page.
@@ -86,7 +83,7 @@ func (c *cursor) fetch(ctx context.Context, from lsn.Position, reach int) (page,
 	if reach > 0 && firstCommit+reach < len(c.span.commits) {
 		to = c.span.commits[firstCommit+reach-1].LSN
 	}
-	budget := max(pageBytes/int(c.span.unfinished.Load()), minPageBytes)
+	budget := c.span.pageBytes()
 	limit := max(budget/t.rowBytes.estimate(), minPageRows)
 
 	writer := t.encoder.NewWriter(c.span.timeOf)

@@ -43,6 +43,7 @@ func (p *planner) queue(ctx context.Context, next step) error {
 
 func (p *planner) poll(ctx context.Context) error {
 	for seen := p.listed.LSN; ; {
+		began := time.Now()
 		// This is read before the max LSN, so that stop_at: latest lies behind the last chunk.
 		loaded := p.snapshots.done()
 		head, err := p.look(ctx, seen)
@@ -83,8 +84,9 @@ func (p *planner) poll(ctx context.Context) error {
 			err = p.planChunks(ctx, head.LSN, idle)
 		case idle && p.config.StopAt != Bound{} && head.LSN.Less(p.next) && time.Since(p.lastStallCheck) >= watchInterval:
 			err = p.requireCapture(ctx)
-		case idle:
-			err = sleep(ctx, p.config.PollInterval)
+		default:
+			// A backlog takes longer than this to queue. A trickle must not keep the server busy with polls.
+			err = sleep(ctx, p.config.PollInterval-time.Since(began))
 		}
 		if err != nil {
 			return err

@@ -12,9 +12,11 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
 
-// Spans are sized so that a table's share usually fits one page.
+// A span holds enough for each busy table to repay its request, within bounds that keep memory flat.
 const (
-	spanBytes        = pageBytes / 2
+	tableShareBytes  = 32 << 10
+	minSpanBytes     = 2 << 20
+	maxSpanBytes     = 6 << 20
 	firstSpanCommits = 64
 	maxSpanCommits   = 16384
 )
@@ -62,10 +64,19 @@ func (s *span) timeOf(row *sqlserver.Row) (time.Time, error) {
 	return time.Time{}, nil
 }
 
+func (s *span) targetBytes() int {
+	return min(max(len(s.cursors)*tableShareBytes, minSpanBytes), maxSpanBytes)
+}
+
+// pageBytes is one cursor's part of the span's memory. It has room to spare, so that a table's share usually fits one page.
+func (s *span) pageBytes() int {
+	return max((s.targetBytes()+minSpanBytes)/int(s.unfinished.Load()), tableShareBytes)
+}
+
 // resize sets the length of later spans from the bytes that this one gave.
 func (s *span) resize(commits *atomic.Int64, bytes int) {
-	had := int64(len(s.commits))
-	if !s.caughtUp || bytes > spanBytes {
-		commits.Store(max(1, min(had*spanBytes/int64(bytes+1), 8*had, maxSpanCommits)))
+	had, target := int64(len(s.commits)), s.targetBytes()
+	if !s.caughtUp || bytes > target {
+		commits.Store(max(1, min(had*int64(target)/int64(bytes+1), 8*had, maxSpanCommits)))
 	}
 }

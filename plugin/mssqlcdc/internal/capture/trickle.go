@@ -20,7 +20,7 @@ type trickle struct {
 
 // releaseIfFull is for a query that is still running, and so checks the window on another connection.
 func (t *trickle) releaseIfFull(ctx context.Context) error {
-	if t.writer.Bytes < spanBytes {
+	if t.writer.Bytes < minSpanBytes {
 		return nil
 	}
 	if err := t.session.client.Vouch(ctx, t.table.source, lsn.Before(t.from), t.to); err != nil {
