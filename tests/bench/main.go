@@ -23,7 +23,11 @@ type benchCase struct {
 
 func (b bench) cases() (all []benchCase) {
 	add := func(name string, run func() error) { all = append(all, benchCase{name, run}) }
-	for _, perTransaction := range []int{1, 10, 1000} {
+	// once is for the slow cases, whose figures the server's limit or the design fixes.
+	once := bench{b.bin, 1}
+	add("backlog: narrow, 10 a transaction", func() error { return b.drain(backlog{narrow, 1_000_000, 10}) })
+	add("backlog: wide, 10 a transaction", func() error { return b.drain(backlog{wide, 200_000, 10}) })
+	for _, perTransaction := range []int{1, 1000} {
 		for _, backlog := range []backlog{
 			{shape: narrow, rows: 1_000_000}, {shape: accented(narrow), rows: 1_000_000},
 			{shape: wide, rows: 200_000}, {shape: accented(wide), rows: 200_000},
@@ -35,14 +39,14 @@ func (b bench) cases() (all []benchCase) {
 	for _, backlog := range []backlog{{manyColumns, 20_000, 10}, {mostlyNull, 100_000, 10}, {decimalsAndDates, 200_000, 10}} {
 		add("shape: "+backlog.name, func() error { return b.drain(backlog) })
 	}
-	add("limited server: changes", func() error { return b.limited("", 1, 4, 8) })
-	add("limited server: snapshot", func() error { return b.limited(fromSnapshot, 1, 4) })
+	add("limited server: changes", func() error { return once.limited("", 1, 4, 8) })
+	add("limited server: snapshot", func() error { return once.limited(fromSnapshot, 1, 4) })
 	add("latency", b.latency)
 	add("tables: 1,000 idle", b.idleTables)
 	add("tables: 1,000 at start", b.startUp)
 	add("tables: busy", b.busyTables)
-	add("memory: one transaction", b.hugeTransaction)
-	add("memory: large values", b.largeValues)
+	add("memory: one transaction", once.hugeTransaction)
+	add("memory: large values", once.largeValues)
 	add("modes", b.modes)
 	add("formats", b.formats)
 	add("outputs", b.outputs)

@@ -121,7 +121,7 @@ func (b bench) racePostgres(initial []byte, batches []service.MessageBatch, base
 	changes := len(slices.Concat(batches...))
 	for i, writer := range []string{baselineName, "cdc_postgres"} {
 		seconds := median(walls[i]).Seconds()
-		fmt.Printf("  %-36s %10.0f %6.2fx\n", writer, float64(changes)/seconds, median(walls[0]).Seconds()/seconds)
+		fmt.Printf("  %-36s %10.1f %6.2fx\n", writer, float64(changes)/seconds, median(walls[0]).Seconds()/seconds)
 	}
 	return nil
 }

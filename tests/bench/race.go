@@ -94,7 +94,7 @@ func (b bench) race(readers ...reader) error {
 		if i == 0 {
 			firstRate, firstCPU = rate, cpu
 		}
-		fmt.Printf("  %-36s %10.0f %6.2fx %8.2f µs %4.0f%% %5d MB %9.2f\n", r.name, rate, rate/firstRate, cpu, 100*cpu/firstCPU, c.peakMB, float64(c.examined)/changes)
+		fmt.Printf("  %-36s %10.1f %6.2fx %8.2f µs %4.0f%% %5d MB %9.2f\n", r.name, rate, rate/firstRate, cpu, 100*cpu/firstCPU, c.peakMB, float64(c.examined)/changes)
 	}
 	return nil
 }

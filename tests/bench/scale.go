@@ -87,7 +87,7 @@ func (b bench) hugeTransaction() error {
 const blockedAtFirst = `{drop: {}, processors: [{while: {check: 'counter() == 1', processors: [{sleep: {duration: '${! if batch_index() == 0 { "3s" } else { "0s" } }'}}]}}]}`
 
 func (b bench) largeValues() error {
-	for _, waiting := range []backlog{{withValue(1), 1000, 1000}, {withValue(100), 10, 10}, {withValue(100), 10, 1}} {
+	for _, waiting := range []backlog{{withValue(1), 300, 300}, {withValue(100), 4, 4}} {
 		s, err := shopWith(waiting)
 		if err != nil {
 			return err

@@ -93,6 +93,11 @@ var typeCases = [][3]string{
 	{"xml", `N'<a b="1">è</a>'`, `"<a b=\"1\">è</a>"`},
 	{"binary(3)", "0x01", `"AQAA"`},
 	{"varbinary(10)", "0x", `""`},
+	{"nvarchar(max)", "REPLICATE(N'è', 4000)", `"` + strings.Repeat("è", 4000) + `"`},
+	{"nvarchar(max)", "REPLICATE(CAST(N'è' AS nvarchar(max)), 4001)", `"` + strings.Repeat("è", 4001) + `"`},
+	{"varchar(max)", "REPLICATE('x', 4001)", `"` + strings.Repeat("x", 4001) + `"`},
+	{"nvarchar(max)", "N''", `""`},
+	{"nvarchar(max)", "N'a 😀 '", `"a 😀 "`},
 	{"varbinary(max)", "0xFFFE", `"//4="`},
 	{"image", "0x00", `"AA=="`},
 	{"uniqueidentifier", "'00112233-4455-6677-8899-AABBCCDDEEFF'", `"00112233-4455-6677-8899-aabbccddeeff"`},
@@ -231,5 +236,16 @@ func TestOversizedValueStopsTheInput(t *testing.T) {
 		assert.Contains(t, pipeline.With(settings{"max_value_bytes": "1KiB"}).Start(nil).Stopped(), "larger than max_value_bytes")
 		messages := pipeline.With(settings{"max_value_bytes": 50000}).Drain()
 		assert.Len(t, harness.ParseRow(messages[0].After)["body"], 50002)
+	})
+}
+
+func TestHugeRowsAreAllPagedThrough(t *testing.T) {
+	harness.OnBothPaths(t, func(t *testing.T, path harness.Path) {
+		s := serverWith(t, path)
+		s.Table(path, "t", idAndValue+", body varbinary(max)")
+		body := make([]byte, 4<<20)
+		require.NoError(t, s.BulkInsert("shop", "dbo.t", 4, 4, func(i int) []any { return []any{i, "a", body} }))
+		s.Commit("UPDATE t SET v = 'b' WHERE id < 2")
+		assert.Equal(t, append(inserts(0, 3), "update 0", "update 1"), harness.Briefs(s.Pipeline(nil).Drain()))
 	})
 }

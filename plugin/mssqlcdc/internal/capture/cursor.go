@@ -14,6 +14,8 @@ import (
 const (
 	// minPageRows exceeds the four rows that can share a command and seqval.
 	minPageRows = 8
+	// A page's last row only shows where the others end, and is read again. Huge rows are tried two at a time.
+	hugeRowBytes, hugePageRows = 4 << 20, 2
 	// firstRowBytes is the guess before a table's first page.
 	firstRowBytes = 512
 )
@@ -67,7 +69,11 @@ func (c *cursor) prefetch(ctx context.Context, from lsn.Position, reach int) {
 	fetched := make(chan page, 1)
 	c.fetched = fetched
 	c.session.workers.Go(func() {
-		p, err := c.fetch(ctx, from, reach)
+		leastRows := minPageRows
+		if c.table.rowBytes.estimate() > hugeRowBytes {
+			leastRows = hugePageRows
+		}
+		p, err := c.fetch(ctx, from, reach, leastRows)
 		if p.err = err; c.span.to.Less(p.next.Needs()) {
 			c.span.unfinished.Add(-1)
 		}
@@ -77,14 +83,14 @@ func (c *cursor) prefetch(ctx context.Context, from lsn.Position, reach int) {
 
 // fetch reads one page. It ends where the next read can start: between
 // transactions on the function path, and between changes on the other.
-func (c *cursor) fetch(ctx context.Context, from lsn.Position, reach int) (page, error) {
+func (c *cursor) fetch(ctx context.Context, from lsn.Position, reach, leastRows int) (page, error) {
 	t, byFunction := c.table, c.table.source.Path == sqlserver.Function
 	to, firstCommit := c.span.to, c.span.index(from.Needs())
 	if reach > 0 && firstCommit+reach < len(c.span.commits) {
 		to = c.span.commits[firstCommit+reach-1].LSN
 	}
 	budget := c.span.pageBytes()
-	limit := max(budget/t.rowBytes.estimate(), minPageRows)
+	limit := max(budget/t.rowBytes.estimate(), leastRows)
 
 	writer := t.encoder.NewWriter(c.span.timeOf)
 	var rows, kept int
@@ -119,6 +125,8 @@ func (c *cursor) fetch(ctx context.Context, from lsn.Position, reach int) (page,
 		p.reach = max(1, (c.span.index(resume.LSN)-firstCommit)*3/4)
 	case byFunction:
 		return page{large: resume.LSN, next: lsn.After(resume.LSN), reach: 1}, nil
+	case kept == 0 && limit < minPageRows:
+		return c.fetch(ctx, from, reach, minPageRows)
 	case kept == 0:
 		err = fmt.Errorf("%s: more than %d rows share one place at LSN %s", t.source.Name, limit, resume.LSN)
 	}

@@ -130,6 +130,7 @@ func (s *Source) visitRows(r *reply, visit func(*Row) error) error {
 			// The function's answer to a range that failed its check without raising an error.
 			return fmt.Errorf("%s: %w", s.Name, window.ErrMoved)
 		default:
+			s.joinSplit(row.Values)
 			if err := visit(&row); err != nil {
 				return err
 			}

@@ -74,6 +74,7 @@ func (s *Source) readTable(ctx context.Context, pool *sql.DB, settings, rows str
 		}
 		r.needSet()
 		for r.need(len(r.values) == s.width()); r.next(); {
+			s.joinSplit(r.values)
 			if err := visit(r.values); err != nil {
 				return err
 			}

@@ -54,6 +54,8 @@ type Source struct {
 	// Excluded names the columns, captured or not, that are never selected.
 	Excluded []string
 
+	// split has the columns that are selected as shortAndLong.
+	split      []Column
 	captured   []capturedColumn
 	shape      shape
 	options    ReadOptions
@@ -232,6 +234,9 @@ func (s *Source) planColumns() {
 			collation: today.collation,
 		}
 		s.Columns = append(s.Columns, column)
+		if column.Length == change.Max {
+			s.split = append(s.split, column)
+		}
 		index += len(column.expressions())
 	}
 	for _, column := range s.shape.live {

@@ -37,6 +37,9 @@ func wireType(rows *mssql.Rows, i int) change.Type {
 // expressions returns what to select for the column.
 func (c Column) expressions() []string {
 	name := "c." + QuoteName(c.Name)
+	if c.Length == change.Max {
+		return c.shortAndLong(name)
+	}
 	switch c.Base {
 	case "char", "varchar", "text":
 		// The server knows every code page; the driver guesses at some and lacks UTF-8.
