@@ -47,7 +47,7 @@ func TestKeyBytesAreTheSameInEveryFormatAndAfterAMapping(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, entries, 6)
 		for i, e := range entries {
-			assert.Equal(t, want, string(e.Key), format) //nolint:testifylint // the exact bytes matter
+			assert.Equal(t, want, string(e.Key), format)
 			assert.Equal(t, i%2 == 1, e.Value == nil, "a tombstone follows each delete")
 		}
 	}

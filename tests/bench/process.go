@@ -93,9 +93,9 @@ func (p *process) cpuSoFar() (time.Duration, error) {
 		return 0, err
 	}
 	const userTicksField = 13
-	var user, system time.Duration
+	var user, system int64
 	_, err = fmt.Sscan(strings.Join(strings.Fields(string(stat))[userTicksField:], " "), &user, &system)
-	return (user + system) * 10 * time.Millisecond, err
+	return time.Duration(user+system) * 10 * time.Millisecond, err
 }
 
 // numberIn returns 0 if the pattern finds nothing.

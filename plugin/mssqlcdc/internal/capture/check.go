@@ -137,8 +137,9 @@ func (s *session) checkTables(ctx context.Context, found *findings, all []sqlser
 	}
 
 	sortByName(candidates)
-	described := true
-	for _, c := range candidates {
+	byTable, described := make([]findings, len(candidates)), make([]bool, len(candidates))
+	_ = s.forEach(ctx, candidates, func(ctx context.Context, i int, c *candidate) error {
+		found := &byTable[i]
 		switch c.facts.Judge() {
 		case window.Intact:
 		case window.ReplicaBehind:
@@ -146,9 +147,11 @@ func (s *session) checkTables(ctx context.Context, found *findings, all []sqlser
 		default:
 			found.add(stops, c.name(), "%s %s", c.facts.Explain(), c.facts.Remedy())
 		}
-		described = s.checkTable(ctx, found, c) && described
-	}
-	if described {
+		described[i] = s.checkTable(ctx, found, c)
+		return nil // what fails is a finding
+	})
+	*found = append(*found, slices.Concat(byTable...)...)
+	if !slices.Contains(described, false) {
 		found.failed("exclude_columns", s.config.Selector.requireColumns(sourcesOf(candidates)))
 	}
 	found.add(Note, "blind spots", "CDC does not record partition switches. Row-level security hides rows from snapshots, and shows here only "+

@@ -224,15 +224,11 @@ func (s *session) findMissing(state checkpoint.State, candidates []*candidate, a
 }
 
 func (s *session) describe(ctx context.Context, candidates []*candidate) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(s.config.Connections)
-	for _, c := range candidates {
-		group.Go(func() (err error) {
-			c.source, err = s.client.Describe(ctx, s.db, c.instance, s.config.Read)
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil || len(s.missing) > 0 {
+	err := s.forEach(ctx, candidates, func(ctx context.Context, _ int, c *candidate) (err error) {
+		c.source, err = s.client.Describe(ctx, s.db, c.instance, s.config.Read)
+		return err
+	})
+	if err != nil || len(s.missing) > 0 {
 		return err
 	}
 	return s.config.Selector.requireColumns(sourcesOf(candidates))
@@ -244,4 +240,14 @@ func sourcesOf(candidates []*candidate) []*sqlserver.Source {
 		sources[i] = c.source
 	}
 	return sources
+}
+
+// forEach visits tables side by side, since a thousand round trips in a row are slow.
+func (s *session) forEach(ctx context.Context, candidates []*candidate, visit func(context.Context, int, *candidate) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(s.config.Connections)
+	for i, c := range candidates {
+		group.Go(func() error { return visit(ctx, i, c) })
+	}
+	return group.Wait()
 }

@@ -90,15 +90,14 @@ func (s *session) planReset(ctx context.Context, to Bound, only []pattern) (stat
 	if err != nil {
 		return state, nil, err
 	}
-	newEpoch := false
-	for _, c := range chosen {
-		move, err := s.move(ctx, c, &state.Tables[c.entry], to)
-		if err != nil {
-			return state, nil, err
-		}
-		moves, newEpoch = append(moves, move), newEpoch || c.reusesLSNs()
+	moves = make([]Move, len(chosen))
+	if err := s.forEach(ctx, chosen, func(ctx context.Context, i int, c *candidate) (err error) {
+		moves[i], err = s.move(ctx, c, &state.Tables[c.entry], to)
+		return err
+	}); err != nil {
+		return state, nil, err
 	}
-	if newEpoch {
+	if slices.ContainsFunc(chosen, (*candidate).reusesLSNs) {
 		state.Epoch++
 	}
 	for _, c := range chosen {

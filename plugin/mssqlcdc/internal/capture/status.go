@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
@@ -76,19 +74,14 @@ func (in Inspector) Status(ctx context.Context) (Status, error) {
 	if health.Stalled() {
 		status.Problems = append(status.Problems, health.ExplainStall())
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(s.config.Connections)
-	for i, c := range candidates {
-		group.Go(func() (err error) {
-			table := &status.Tables[i]
-			*table = TableStatus{Table: c.name(), Instance: c.instance.Name, Max: s.listed}
-			if table.Min, err = s.newTimer().pointAt(ctx, c.instance.Start); err == nil && !c.added {
-				table.Progress, err = s.progressOf(ctx, c, state.Tables[c.entry], health)
-			}
-			return err
-		})
-	}
-	return status, group.Wait()
+	return status, s.forEach(ctx, candidates, func(ctx context.Context, i int, c *candidate) (err error) {
+		table := &status.Tables[i]
+		*table = TableStatus{Table: c.name(), Instance: c.instance.Name, Max: s.listed}
+		if table.Min, err = s.newTimer().pointAt(ctx, c.instance.Start); err == nil && !c.added {
+			table.Progress, err = s.progressOf(ctx, c, state.Tables[c.entry], health)
+		}
+		return err
+	})
 }
 
 func (s *session) progressOf(ctx context.Context, c *candidate, entry checkpoint.Table, health window.Health) (progress *Progress, err error) {
