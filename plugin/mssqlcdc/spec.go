@@ -101,7 +101,7 @@ Messages carry the metadata database_schema, table, operation, lsn, schema, capt
 			service.NewDurationField(fieldNetInterval).Default("10s").Advanced().
 				Description("In the net modes, the least time between two windows."),
 			service.NewDurationField(fieldPollInterval).Default("100ms").Advanced().
-				Description("The pause between polls, once caught up."),
+				Description("The time from one poll to the next, once caught up."),
 			service.NewObjectField(fieldBatch,
 				service.NewIntField(fieldBatchRows).Default(5000).Description("The most messages in a batch."),
 				service.NewStringField(fieldBatchBytes).Default("8MiB").Description("The most bytes in a batch of more than one message."),

@@ -17,7 +17,7 @@ const (
 	tableShareBytes  = 32 << 10
 	minSpanBytes     = 2 << 20
 	maxSpanBytes     = 6 << 20
-	firstSpanCommits = 64
+	firstSpanCommits = 4
 	maxSpanCommits   = 16384
 )
 
