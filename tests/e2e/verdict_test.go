@@ -51,7 +51,9 @@ func TestExpiredTableFailsOrIsSkippedAlone(t *testing.T) {
 func TestCleanupInMidReadStopsEveryMode(t *testing.T) {
 	inEveryReading(t, func(t *testing.T, r reading) {
 		s := serverWith(t, r.path, "t")
-		s.InsertRange("t", 1, 20, 1)
+		// One transaction is in one read, however the reader cuts its spans.
+		s.InsertRange("t", 1, 20, 20)
+		s.InsertRange("t", 21, 1, 1)
 		s.OnceAtRow("dbo_t", 5, func() standin.Fault {
 			s.CleanUp("dbo_t", s.MaxLSN())
 			return standin.Fault{}
