@@ -10,7 +10,7 @@ import (
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 )
 
 // A batch that waits this long for its acknowledgement is logged, at first soon and then rarely.
@@ -50,7 +50,7 @@ type delivery struct {
 
 // flight is a batch on its way.
 type flight struct {
-	messages    []encode.Message
+	messages    []format.Message
 	generation  int
 	acknowledge func()
 	// batch and index are for one attempt, in one tenure.

@@ -8,7 +8,7 @@ import (
 	"github.com/redpanda-data/benthos/v4/public/service"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 )
 
 // metadata builds Benthos messages. Setting keys is the dear part, and copies
@@ -25,13 +25,13 @@ type tableKey struct {
 }
 
 type tableMetadata struct {
-	table *encode.Table
+	table *format.Table
 	// blank is a message with the tenure in its context, and nothing else.
 	blank *service.Message
 	// These are boxed once, as MetaSetMut takes them.
 	schemaName, name, instance, info, rowSchema any
 
-	commit    *encode.Commit
+	commit    *format.Commit
 	templates []template
 }
 
@@ -40,7 +40,7 @@ type template struct {
 	message *service.Message
 }
 
-func (m *metadata) attach(messages []encode.Message, tenure change.Tenure) service.MessageBatch {
+func (m *metadata) attach(messages []format.Message, tenure change.Tenure) service.MessageBatch {
 	if m.tenure != tenure {
 		m.tenure, m.tables = tenure, map[tableKey]*tableMetadata{}
 	}
@@ -57,7 +57,7 @@ func (m *metadata) attach(messages []encode.Message, tenure change.Tenure) servi
 	return batch
 }
 
-func (m *metadata) of(table *encode.Table, key tableKey) *tableMetadata {
+func (m *metadata) of(table *format.Table, key tableKey) *tableMetadata {
 	if known := m.tables[key]; known != nil && known.table == table {
 		return known
 	}
@@ -75,7 +75,7 @@ func (m *metadata) of(table *encode.Table, key tableKey) *tableMetadata {
 	return fresh
 }
 
-func (t *tableMetadata) template(message *encode.Message) *service.Message {
+func (t *tableMetadata) template(message *format.Message) *service.Message {
 	if t.commit != message.Commit {
 		t.commit, t.templates = message.Commit, t.templates[:0]
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 )
 
 // metrics reports through whichever exporter the config has.
@@ -51,9 +51,9 @@ func (m *metrics) SnapshotProgress(table string, fraction float64) {
 
 func (m *metrics) query(kind string, took time.Duration) { m.queries.Timing(int64(took), kind) }
 
-func (m *metrics) delivered(messages []encode.Message) {
+func (m *metrics) delivered(messages []format.Message) {
 	type series struct {
-		table *encode.Table
+		table *format.Table
 		op    change.Op
 	}
 	counts := map[series]int64{}

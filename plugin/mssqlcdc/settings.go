@@ -12,7 +12,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/zone"
 )
@@ -105,7 +105,7 @@ func (s *settings) readBounds(f *fields) {
 
 // readMessages reads what messages look like.
 func (s *settings) readMessages(f *fields) {
-	options := encode.Options{
+	options := format.Options{
 		OldRows:        f.choice(modes, fieldMode) == "all_with_old",
 		MaxValueBytes:  s.reader.Read.MaxValueBytes,
 		Stream:         change.Stream{Format: change.Format(f.choice(formats, fieldFormat)), Unordered: s.maxInFlight > 1},

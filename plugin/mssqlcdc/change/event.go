@@ -26,6 +26,9 @@ type Event struct {
 	// Position is on every event. Began is on a SnapshotEnd.
 	LSN, Position, CommitTime, Began string
 	Key, Before, After               Row
+	// AllCopies is on a Delete that removes every row equal to Before, from a table without a key.
+	// A Read follows for each copy that the table has.
+	AllCopies bool
 }
 
 // Row is the text of a JSON object. It is empty if the message lacks it.
@@ -112,6 +115,8 @@ func (e *Event) read(body string) error {
 			e.CommitTime = value.Str
 		case "began":
 			e.Began = value.Str
+		case "all_copies":
+			e.AllCopies = value.Bool()
 		case "key":
 			e.Key = object(value)
 		case "before":

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 )
 
@@ -17,9 +17,9 @@ const backlogWait = time.Second
 type batcher struct {
 	reader  *Reader
 	limits  BatchLimits
-	entries map[*encode.Table]int
+	entries map[*format.Table]int
 
-	pending []encode.Message
+	pending []format.Message
 	bytes   int
 	// whole counts the pending messages whose transactions are complete.
 	whole int
@@ -32,7 +32,7 @@ type batcher struct {
 }
 
 func newBatcher(reader *Reader, tables []*table) *batcher {
-	b := &batcher{reader: reader, limits: reader.config.Batch, state: reader.state.Clone(), entries: map[*encode.Table]int{}}
+	b := &batcher{reader: reader, limits: reader.config.Batch, state: reader.state.Clone(), entries: map[*format.Table]int{}}
 	for _, t := range tables {
 		b.entries[t.encoder] = t.entry
 	}
@@ -40,7 +40,7 @@ func newBatcher(reader *Reader, tables []*table) *batcher {
 }
 
 // add takes the next change. Changes move the checkpoint by themselves.
-func (b *batcher) add(ctx context.Context, message encode.Message) error {
+func (b *batcher) add(ctx context.Context, message format.Message) error {
 	if n := len(b.pending); n > b.whole && b.pending[n-1].Position.LSN != message.Position.LSN {
 		last := &b.pending[n-1]
 		b.whole, b.through = n, checkpoint.Mark{Position: lsn.After(last.Position.LSN), Committed: last.Commit.Time}
@@ -66,7 +66,7 @@ func (b *batcher) add(ctx context.Context, message encode.Message) error {
 
 // addLoose takes messages that belong to no transaction, and that a batch may
 // end after. The caller records their effect in b.state once they are all added.
-func (b *batcher) addLoose(ctx context.Context, messages ...encode.Message) error {
+func (b *batcher) addLoose(ctx context.Context, messages ...format.Message) error {
 	for _, message := range messages {
 		if message.Op.IsNotice() && !slices.Contains(b.reader.config.Notices, message.Op) {
 			continue
@@ -135,7 +135,7 @@ func (b *batcher) cut(ctx context.Context, count int) error {
 	}
 	b.state = state.Clone()
 
-	b.pending, b.whole, b.bytes = append(make([]encode.Message, 0, count+len(rest)), rest...), 0, 0
+	b.pending, b.whole, b.bytes = append(make([]format.Message, 0, count+len(rest)), rest...), 0, 0
 	for i := range rest {
 		b.bytes += len(rest[i].Body)
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
@@ -172,7 +172,7 @@ func (s *session) checkTable(ctx context.Context, found *findings, c *candidate)
 		return false
 	}
 	source := c.source
-	_, err = encode.NewTable(source, 0, s.config.Encode)
+	_, err = format.NewTable(source, 0, s.config.Encode)
 	if err == nil && (s.config.StartFrom.Snapshot || s.config.OnGap == Reload) {
 		err = s.describeLoad(ctx, &load{table: &table{source: source}}, 0)
 	}

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/keyrange"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
@@ -186,7 +186,7 @@ func (s *snapshots) readInOnePass(ctx context.Context, l *load) error {
 	writer := l.encoder.NewWriter(nil)
 	offer := func(done *keyrange.Range) error {
 		messages := writer.Messages
-		writer.Messages, writer.Bytes = make([]encode.Message, 0, len(messages)), 0
+		writer.Messages, writer.Bytes = make([]format.Message, 0, len(messages)), 0
 		if err := s.limiter.WaitN(ctx, len(messages)); err != nil {
 			return err
 		}

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
@@ -16,7 +16,7 @@ type Config struct {
 	StartFrom, StopAt Bound
 	OnGap             GapPolicy
 	Read              sqlserver.ReadOptions
-	Encode            encode.Options
+	Encode            format.Options
 	// Zone is nil if the server is to be asked.
 	Zone         *time.Location
 	PollInterval time.Duration

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
@@ -31,7 +31,7 @@ type cursor struct {
 }
 
 type page struct {
-	messages []encode.Message
+	messages []format.Message
 	// large is set instead of messages for a transaction that the function path cannot page.
 	large lsn.LSN
 	// next is where the following page starts.
@@ -149,7 +149,7 @@ func (r *rowSize) observe(bytes, rows int) {
 }
 
 // undelivered drops the messages that a read repeats because it cannot start exactly behind t.start.
-func (t *table) undelivered(messages []encode.Message) []encode.Message {
+func (t *table) undelivered(messages []format.Message) []format.Message {
 	for len(messages) > 0 && !t.start.Less(messages[0].Position) {
 		messages = messages[1:]
 	}

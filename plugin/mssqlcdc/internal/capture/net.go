@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
@@ -82,7 +82,7 @@ func (s *session) sendWindow(ctx context.Context, batches *batcher, tables []*ta
 		ghosts := entry.Snapshot != nil || !entry.AheadUntil.IsZero() && entry.Committed.Before(entry.AheadUntil.Add(clockSlack))
 		rows := &trickle{
 			session: s, table: t, from: lsn.Max(from, t.start.Needs()), to: to, writer: t.encoder.NewWriter(timeOf),
-			add: func(ctx context.Context, message encode.Message) error { return batches.addLoose(ctx, message) },
+			add: func(ctx context.Context, message format.Message) error { return batches.addLoose(ctx, message) },
 		}
 		err := s.client.ReadNet(ctx, t.source, rows.from, to, ghosts, func(row *sqlserver.Row) error {
 			if err := rows.writer.AddNet(row); err != nil {

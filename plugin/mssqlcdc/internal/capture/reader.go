@@ -16,7 +16,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
@@ -39,7 +39,7 @@ var (
 // Batch is a run of messages, with the checkpoint that holds once they and all
 // before them are delivered. It has no messages when only positions have moved.
 type Batch struct {
-	Messages []encode.Message
+	Messages []format.Message
 	State    checkpoint.State
 }
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
@@ -24,7 +24,7 @@ const (
 )
 
 // settle reorders, in place, messages that make up whole transactions.
-func (s *session) settle(ctx context.Context, t *table, messages []encode.Message) error {
+func (s *session) settle(ctx context.Context, t *table, messages []format.Message) error {
 	if !t.orderInDoubt() {
 		return nil
 	}
@@ -54,10 +54,10 @@ type keyHistory struct {
 	// balance is inserts minus deletes.
 	balance int
 	// early is an insert that came while the key existed, and so belongs behind the next delete.
-	early *encode.Message
+	early *format.Message
 }
 
-func (s *session) settleTransaction(ctx context.Context, t *table, messages []encode.Message) error {
+func (s *session) settleTransaction(ctx context.Context, t *table, messages []format.Message) error {
 	at := messages[0].Position.LSN
 	keys, err := s.keysBefore(ctx, t, messages)
 	if err != nil {
@@ -85,14 +85,14 @@ func (s *session) settleTransaction(ctx context.Context, t *table, messages []en
 	if waiting > 0 {
 		return t.doubt(at, "its changes of one key fit no order")
 	}
-	slices.SortStableFunc(messages, func(a, b encode.Message) int { return a.Position.Compare(b.Position) })
+	slices.SortStableFunc(messages, func(a, b format.Message) int { return a.Position.Compare(b.Position) })
 	return nil
 }
 
 // keysBefore works out which keys existed before the transaction. Counting
 // tells, except for a key that starts with an insert and has as many deletes:
 // that one existed before if it exists after, which only the net function knows.
-func (s *session) keysBefore(ctx context.Context, t *table, messages []encode.Message) (map[string]*keyHistory, error) {
+func (s *session) keysBefore(ctx context.Context, t *table, messages []format.Message) (map[string]*keyHistory, error) {
 	keys := map[string]*keyHistory{}
 	for _, message := range messages {
 		key := keys[string(message.Key)]

@@ -7,14 +7,14 @@ import (
 	"slices"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
 
 // setUp builds the tables and brings their entries up to date. It returns the notices that must precede their changes.
-func (s *session) setUp(ctx context.Context, state *checkpoint.State, candidates []*candidate) (notices []encode.Message, err error) {
+func (s *session) setUp(ctx context.Context, state *checkpoint.State, candidates []*candidate) (notices []format.Message, err error) {
 	if slices.ContainsFunc(candidates, (*candidate).reusesLSNs) {
 		state.Epoch++
 	}
@@ -123,12 +123,12 @@ func columnsOf(source *sqlserver.Source) *big.Int {
 	return columns
 }
 
-func (s *session) newEncoder(source *sqlserver.Source, epoch uint16, snapshot *checkpoint.Snapshot) (*encode.Table, error) {
+func (s *session) newEncoder(source *sqlserver.Source, epoch uint16, snapshot *checkpoint.Snapshot) (*format.Table, error) {
 	options := s.config.Encode
 	options.Stream.FromSnapshot = snapshot != nil && snapshot.Rows == 0
-	return encode.NewTable(source, epoch, options)
+	return format.NewTable(source, epoch, options)
 }
 
-func describeForNotice(table *encode.Table) string {
+func describeForNotice(table *format.Table) string {
 	return fmt.Sprint(table.Instance, table.Info.Columns, table.Info.Key)
 }

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/keyrange"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
@@ -48,7 +48,7 @@ type readyChunk func(ctx context.Context, at, reached lsn.LSN) step
 type load struct {
 	table    *table
 	source   *sqlserver.Source
-	encoder  *encode.Table
+	encoder  *format.Table
 	found    *checkpoint.Snapshot
 	rowBytes rowSize
 
@@ -178,7 +178,7 @@ func (p *planner) planChunks(ctx context.Context, reached lsn.LSN, idle bool) er
 }
 
 // deliver adds rows that were read, and replaces `done` with `rest` among the remaining ranges.
-func (s *snapshots) deliver(ctx context.Context, batches *batcher, l *load, messages []encode.Message, done *keyrange.Range, rest []*keyrange.Range) error {
+func (s *snapshots) deliver(ctx context.Context, batches *batcher, l *load, messages []format.Message, done *keyrange.Range, rest []*keyrange.Range) error {
 	if err := batches.addLoose(ctx, messages...); err != nil {
 		return err
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"math"
 
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
@@ -14,8 +14,8 @@ type trickle struct {
 	session  *session
 	table    *table
 	from, to lsn.LSN
-	writer   *encode.Writer
-	add      func(context.Context, encode.Message) error
+	writer   *format.Writer
+	add      func(context.Context, format.Message) error
 }
 
 // releaseIfFull is for a query that is still running, and so checks the window on another connection.

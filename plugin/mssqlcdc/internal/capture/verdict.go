@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/encode"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
@@ -152,7 +152,7 @@ func (s *session) reloadFrom(c *candidate) (sqlserver.Instance, checkpoint.Mark)
 }
 
 // passGap logs a gap and returns its notice.
-func (s *session) passGap(c *candidate, table *encode.Table) encode.Message {
+func (s *session) passGap(c *candidate, table *format.Table) format.Message {
 	s.log.Warnf("%s Going on from %s, since on_gap is %s.", c.facts.Explain(), c.resume.Position.LSN, s.config.OnGap)
 	s.metrics.Gap()
 	from, to := c.facts.Checkpoint.Needs(), c.resume.Position.Needs().Prev()

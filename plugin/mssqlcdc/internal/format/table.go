@@ -1,5 +1,5 @@
-// Package encode turns change rows into messages.
-package encode
+// Package format turns change rows into messages.
+package format
 
 import (
 	"database/sql/driver"
