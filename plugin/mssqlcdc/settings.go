@@ -9,6 +9,7 @@ import (
 
 	"github.com/redpanda-data/benthos/v4/public/service"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/conf"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
@@ -21,8 +22,8 @@ const (
 	maxBatchRows   = 1_000_000
 	maxInFlight    = 1024
 	maxConnections = 64
-	// maxSize is the largest value that SQL Server holds.
-	maxSize = 1<<31 - 1
+	// maxSize is the size of the largest value that SQL Server holds.
+	maxSize = 2 << 30
 )
 
 // netFilters has the net function's option for each net mode.
@@ -35,92 +36,98 @@ type settings struct {
 	maxInFlight int
 }
 
-func parseSettings(conf *service.ParsedConfig) (settings, error) {
-	f := &fields{conf: conf}
+func parseSettings(parsed *service.ParsedConfig) (settings, error) {
+	f := conf.NewReader(parsed)
 	s := settings{
-		cache:       f.text(fieldCheckpointCache),
-		key:         f.text(fieldCheckpointKey),
-		maxInFlight: f.count(1, maxInFlight, fieldMaxInFlight),
+		cache:       f.Trimmed(fieldCheckpointCache),
+		key:         f.Trimmed(fieldCheckpointKey),
+		maxInFlight: f.Int(1, maxInFlight, fieldMaxInFlight),
 		reader: capture.Config{
-			OnGap:        capture.GapPolicy(f.choice(gapPolicies, fieldOnGap)),
-			PollInterval: f.duration(time.Millisecond, fieldPollInterval),
-			Connections:  f.count(1, maxConnections, fieldConnections),
-			NetInterval:  f.duration(0, fieldNetInterval),
-			SnapshotRate: f.count(0, math.MaxInt32, fieldSnapshotRate),
+			OnGap:        capture.GapPolicy(f.Choice(gapPolicies, fieldOnGap)),
+			PollInterval: f.Duration(time.Millisecond, fieldPollInterval),
+			Connections:  f.Int(1, maxConnections, fieldConnections),
+			NetInterval:  f.Duration(0, fieldNetInterval),
+			SnapshotRate: f.Int(0, math.MaxInt32, fieldSnapshotRate),
 			Batch: capture.BatchLimits{
-				Rows:  f.count(1, maxBatchRows, fieldBatch, fieldBatchRows),
-				Bytes: f.size(fieldBatch, fieldBatchBytes),
-				Wait:  f.duration(0, fieldBatch, fieldBatchWait),
+				Rows:  f.Int(1, maxBatchRows, fieldBatch, fieldBatchRows),
+				Bytes: f.Size(1, maxSize, fieldBatch, fieldBatchBytes),
+				Wait:  f.Duration(0, fieldBatch, fieldBatchWait),
 			},
 		},
 	}
 	if s.key == "" || strings.HasSuffix(s.key, checkpoint.CopySuffix) || strings.HasSuffix(s.key, checkpoint.IDSuffix) {
-		f.check(fmt.Errorf("choose a name that is not empty and does not end in %s or %s, which mark the keys that go with it", checkpoint.CopySuffix, checkpoint.IDSuffix), fieldCheckpointKey)
+		f.Check(fmt.Errorf("choose a name that is not empty and does not end in %s or %s, which mark the keys that go with it", checkpoint.CopySuffix, checkpoint.IDSuffix), fieldCheckpointKey)
 	}
 	s.readServer(f)
 	s.readBounds(f)
 	s.readMessages(f)
-	return s, f.err
+	return s, f.Err()
 }
 
 // readServer reads where the changes come from.
-func (s *settings) readServer(f *fields) {
+func (s *settings) readServer(f *conf.Reader) {
 	var err error
-	s.reader.Server, err = sqlserver.NewServer(f.text(fieldConnectionString))
-	f.check(err, fieldConnectionString)
-	s.reader.Selector, err = capture.NewSelector(f.list(fieldCaptureInstances), f.list(fieldExclude), f.list(fieldExcludeColumns))
-	f.check(err)
-	if name := f.text(fieldServerTimeZone); name != "" {
+	s.reader.Server, err = sqlserver.NewServer(f.Trimmed(fieldConnectionString))
+	f.Check(err, fieldConnectionString)
+	s.reader.Selector, err = capture.NewSelector(f.Strings(fieldCaptureInstances), f.Strings(fieldExclude), f.Strings(fieldExcludeColumns))
+	f.Check(err)
+	if name := f.Trimmed(fieldServerTimeZone); name != "" {
 		s.reader.Zone, err = zone.Load(name)
-		f.check(err, fieldServerTimeZone)
+		f.Check(err, fieldServerTimeZone)
 	}
-	if f.text(fieldRetention) != "" {
-		s.reader.Retention = f.duration(time.Minute, fieldRetention)
+	if f.Trimmed(fieldRetention) != "" {
+		s.reader.Retention = f.Duration(time.Minute, fieldRetention)
 	}
 
 	s.reader.Read = sqlserver.ReadOptions{
-		Path:          sqlserver.Path(f.choice(readPaths, fieldReadFrom)),
-		NetFilter:     netFilters[f.choice(modes, fieldMode)],
-		MaxValueBytes: f.size(fieldMaxValueBytes),
+		Path:          sqlserver.Path(f.Choice(readPaths, fieldReadFrom)),
+		NetFilter:     netFilters[f.Choice(modes, fieldMode)],
+		MaxValueBytes: f.Size(1, maxSize, fieldMaxValueBytes),
 		Excludes:      s.reader.Selector.ExcludesColumn,
 	}
 	if s.reader.Read.NetFilter != "" {
 		if s.reader.Read.Path == sqlserver.ChangeTable {
-			f.check(errors.New("net changes come only from the server's function; leave it at auto"), fieldReadFrom)
+			f.Check(errors.New("net changes come only from the server's function; leave it at auto"), fieldReadFrom)
 		}
 		s.reader.Read.Path = sqlserver.Net
 	}
 }
 
-func (s *settings) readBounds(f *fields) {
-	from, to := f.bound(fieldStartFrom, "earliest", "latest", "snapshot"), f.bound(fieldStopAt, "never", "latest")
+func (s *settings) readBounds(f *conf.Reader) {
+	from, to := readBound(f, fieldStartFrom, "earliest", "latest", "snapshot"), readBound(f, fieldStopAt, "never", "latest")
 	switch {
 	case !to.LSN.IsZero() && to.LSN.Less(from.LSN), !to.Time.IsZero() && to.Time.Before(from.Time):
-		f.check(errors.New("it lies before start_from; swap them"), fieldStopAt)
+		f.Check(errors.New("it lies before start_from; swap them"), fieldStopAt)
 	case (from.Snapshot || s.reader.OnGap == capture.Reload) && to != (capture.Bound{}) && !to.Latest:
-		f.check(errors.New("a snapshot reads today's rows, so it cannot stop at an LSN or a time; use latest or never"), fieldStopAt)
+		f.Check(errors.New("a snapshot reads today's rows, so it cannot stop at an LSN or a time; use latest or never"), fieldStopAt)
 	}
 	s.reader.StartFrom, s.reader.StopAt = from, to
 }
 
+func readBound(f *conf.Reader, field string, words ...string) capture.Bound {
+	bound, err := capture.ParseBound(f.Trimmed(field), words...)
+	f.Check(err, field)
+	return bound
+}
+
 // readMessages reads what messages look like.
-func (s *settings) readMessages(f *fields) {
+func (s *settings) readMessages(f *conf.Reader) {
 	options := format.Options{
-		OldRows:        f.choice(modes, fieldMode) == "all_with_old",
+		OldRows:        f.Choice(modes, fieldMode) == "all_with_old",
 		MaxValueBytes:  s.reader.Read.MaxValueBytes,
-		Stream:         change.Stream{Format: change.Format(f.choice(formats, fieldFormat)), Unordered: s.maxInFlight > 1},
-		DecimalStrings: f.choice(decimalHandlings, fieldDebezium, fieldDecimalHandling) == "string",
+		Stream:         change.Stream{Format: change.Format(f.Choice(formats, fieldFormat)), Unordered: s.maxInFlight > 1},
+		DecimalStrings: f.Choice(decimalHandlings, fieldDebezium, fieldDecimalHandling) == "string",
 	}
 	switch options.Stream.Format {
 	case change.Envelope:
 		s.reader.Notices = []change.Op{change.Gap, change.SnapshotEnd}
 	case change.Debezium:
-		options.OldRows, options.Stream.TopicPrefix = true, f.text(fieldDebezium, fieldTopicPrefix)
+		options.OldRows, options.Stream.TopicPrefix = true, f.Trimmed(fieldDebezium, fieldTopicPrefix)
 		if s.reader.Read.Path == sqlserver.Net {
-			f.check(errors.New("debezium needs the old rows, which net changes lack; use mode: all, or another format"), fieldFormat)
+			f.Check(errors.New("debezium needs the old rows, which net changes lack; use mode: all, or another format"), fieldFormat)
 		}
 	}
-	for _, notice := range f.choices(fieldNotices, notices) {
+	for _, notice := range f.Choices(notices, fieldNotices) {
 		s.reader.Notices = append(s.reader.Notices, change.Op(notice))
 	}
 	s.reader.Encode = options

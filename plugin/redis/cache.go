@@ -9,6 +9,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redpanda-data/benthos/v4/public/service"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/conf"
 )
 
 const (
@@ -30,8 +32,8 @@ func spec() *service.ConfigSpec {
 }
 
 func init() {
-	service.MustRegisterCache("redis", spec(), func(conf *service.ParsedConfig, _ *service.Resources) (service.Cache, error) {
-		return newCache(conf)
+	service.MustRegisterCache("redis", spec(), func(parsed *service.ParsedConfig, _ *service.Resources) (service.Cache, error) {
+		return newCache(parsed)
 	})
 }
 
@@ -40,13 +42,10 @@ type cache struct {
 	prefix string
 }
 
-func newCache(conf *service.ParsedConfig) (*cache, error) {
-	url, err := conf.FieldString(fieldURL)
-	if err != nil {
-		return nil, err
-	}
-	prefix, err := conf.FieldString(fieldPrefix)
-	if err != nil {
+func newCache(parsed *service.ParsedConfig) (*cache, error) {
+	fields := conf.NewReader(parsed)
+	url, prefix := fields.String(fieldURL), fields.String(fieldPrefix)
+	if err := fields.Err(); err != nil {
 		return nil, err
 	}
 	options, err := redis.ParseURL(url)
