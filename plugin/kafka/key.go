@@ -22,7 +22,7 @@ import (
 type keyColumn struct{ name, value string }
 
 // envelopeKey writes the key of an envelope: the table's columns in index order, then renamed ones by name.
-func envelopeKey(event change.Event) ([]byte, error) {
+func envelopeKey(event change.TextEvent) ([]byte, error) {
 	declared := event.Table.Key
 	columns := make([]keyColumn, 0, 4)
 	for name, value := range event.Key.All() {
@@ -100,11 +100,11 @@ func findInText(columns []keyColumn, body []byte, path []string) error {
 	if !gjson.ValidBytes(body) {
 		return errNotJSON
 	}
-	var row change.Row
+	var row change.TextRow
 	if len(path) == 0 {
-		row = change.Row(body)
+		row = change.TextRow(body)
 	} else {
-		row = change.Row(gjson.GetBytes(body, path[0]).Raw)
+		row = change.TextRow(gjson.GetBytes(body, path[0]).Raw)
 	}
 	missing := len(columns)
 	for name, value := range row.All() {

@@ -61,14 +61,14 @@ func (r *recorder) fill(e *entry, message *service.Message) (op change.Op, err e
 	if e.table, err = r.parser.Table(message); err != nil {
 		return "", err
 	}
-	var event change.Event
+	var event change.TextEvent
 	if r.key == nil && e.table.Stream.Format == change.Envelope {
-		if event, err = r.parser.Parse(message); err != nil {
+		if event, err = r.parser.ParseText(message); err != nil {
 			return "", err
 		}
 	} else {
 		operation, _ := message.MetaGet(change.MetaOperation)
-		event = change.Event{Table: e.table, Op: change.Op(operation)}
+		event = change.TextEvent{Table: e.table, Op: change.Op(operation)}
 	}
 	if err := r.fillRecord(e, message, event); err != nil {
 		return "", fmt.Errorf("%s: %w", e.table, err)
@@ -76,7 +76,7 @@ func (r *recorder) fill(e *entry, message *service.Message) (op change.Op, err e
 	return event.Op, nil
 }
 
-func (r *recorder) fillRecord(e *entry, message *service.Message, event change.Event) (err error) {
+func (r *recorder) fillRecord(e *entry, message *service.Message, event change.TextEvent) (err error) {
 	switch {
 	case e.table.Stream.Unordered && !r.allowUnordered:
 		return fmt.Errorf("the input's max_in_flight is above 1, so a key's changes could arrive out of order; set it to 1, or set %s: true", fieldAllowUnordered)
@@ -135,7 +135,7 @@ func (r *recorder) topicOf(e *entry, message *service.Message) (topic string, er
 	return topics.rows, nil
 }
 
-func (r *recorder) keyOf(e *entry, message *service.Message, event change.Event) ([]byte, error) {
+func (r *recorder) keyOf(e *entry, message *service.Message, event change.TextEvent) ([]byte, error) {
 	switch {
 	case e.notice:
 		// Compaction then keeps the last notice of each kind, and a heartbeat never replaces a gap.

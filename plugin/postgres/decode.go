@@ -89,7 +89,7 @@ func (f *feed) current() *row {
 
 // decode stores the message's row, if it has one.
 func (d *decoder) decode(message *service.Message) error {
-	event, err := d.parser.Parse(message)
+	event, err := d.parser.ParseText(message)
 	if err != nil || event.Op.IsNotice() && event.Op != change.SnapshotEnd {
 		return err
 	}
@@ -105,7 +105,7 @@ func (d *decoder) decode(message *service.Message) error {
 	return nil
 }
 
-func (d *decoder) fill(r *row, event *change.Event) error {
+func (d *decoder) fill(r *row, event *change.TextEvent) error {
 	history, err := d.appends(event.Table)
 	if err != nil {
 		return err
@@ -154,7 +154,7 @@ func (d *decoder) fill(r *row, event *change.Event) error {
 	return r.setKey()
 }
 
-func split(object change.Row, names []string, values []value) ([]string, []value) {
+func split(object change.TextRow, names []string, values []value) ([]string, []value) {
 	for name, result := range object.All() {
 		names, values = append(names, name), append(values, valueOf(result))
 	}

@@ -56,7 +56,7 @@ type linesFile struct {
 	compress compressor
 }
 
-func (f *linesFile) add(_ change.Event, body []byte) error {
+func (f *linesFile) add(_ change.TextEvent, body []byte) error {
 	// A processor may have indented the message.
 	if bytes.IndexByte(body, '\n') >= 0 {
 		var line bytes.Buffer

@@ -27,7 +27,7 @@ type format struct {
 // file gathers messages that have one table description.
 type file interface {
 	// add leaves the file as it was if it fails.
-	add(event change.Event, body []byte) error
+	add(event change.TextEvent, body []byte) error
 	// encode gives the same bytes for the same messages.
 	encode() ([]byte, error)
 }
@@ -82,7 +82,7 @@ func newSorter(f format) *sorter {
 }
 
 func (s *sorter) add(message *service.Message) error {
-	event, err := s.parser.Parse(message)
+	event, err := s.parser.ParseText(message)
 	if err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func (s *sorter) add(message *service.Message) error {
 	return nil
 }
 
-func (s *sorter) addEvent(event change.Event, message *service.Message) error {
+func (s *sorter) addEvent(event change.TextEvent, message *service.Message) error {
 	body, err := message.AsBytes()
 	if err != nil {
 		return err

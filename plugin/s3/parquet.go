@@ -76,7 +76,7 @@ func (c *column) cell(row int) string {
 	return ""
 }
 
-func (f *parquetFile) add(event change.Event, body []byte) error {
+func (f *parquetFile) add(event change.TextEvent, body []byte) error {
 	own := [ownCount]string{ownOp: string(event.Op), ownPosition: event.Position, ownLSN: event.LSN, ownCommitTime: event.CommitTime}
 	row := event.After
 	switch {
@@ -99,7 +99,7 @@ func (f *parquetFile) add(event change.Event, body []byte) error {
 	return nil
 }
 
-func (f *parquetFile) addCells(row change.Row) error {
+func (f *parquetFile) addCells(row change.TextRow) error {
 	next := 0
 	for name, value := range row.All() {
 		// Rows nearly always have the same columns in the same order.

@@ -2,8 +2,6 @@
 // processors and outputs that read them.
 package change
 
-import "fmt"
-
 // Op says what a message reports.
 type Op string
 
@@ -91,32 +89,4 @@ type Column struct {
 	Name string `json:"name"`
 	Type
 	Nullable bool `json:"nullable"`
-}
-
-// Max is the Length of varchar(max), nvarchar(max) and varbinary(max).
-const Max = -1
-
-// Type is a SQL Server type. Alias types appear as their base type, numeric as
-// decimal and rowversion as binary(8).
-type Type struct {
-	// Base is the lower-case name, without arguments.
-	Base      string `json:"type"`
-	Length    int    `json:"length,omitempty"`
-	Precision int    `json:"precision,omitempty"`
-	Scale     int    `json:"scale,omitempty"`
-}
-
-// Declaration returns the type as T-SQL writes it.
-func (t Type) Declaration() string {
-	switch {
-	case t.Length == Max:
-		return t.Base + "(max)"
-	case t.Length > 0:
-		return fmt.Sprintf("%s(%d)", t.Base, t.Length)
-	case t.Base == "decimal":
-		return fmt.Sprintf("decimal(%d,%d)", t.Precision, t.Scale)
-	case t.Base == "time", t.Base == "datetime2", t.Base == "datetimeoffset":
-		return fmt.Sprintf("%s(%d)", t.Base, t.Scale)
-	}
-	return t.Base
 }
