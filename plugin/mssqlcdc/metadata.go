@@ -36,8 +36,9 @@ type tableMetadata struct {
 }
 
 type template struct {
-	op      change.Op
-	message *service.Message
+	op        change.Op
+	allCopies bool
+	message   *service.Message
 }
 
 func (m *metadata) attach(messages []format.Message, tenure change.Tenure) service.MessageBatch {
@@ -49,7 +50,7 @@ func (m *metadata) attach(messages []format.Message, tenure change.Tenure) servi
 	for i := range messages {
 		message := &messages[i]
 		if current == nil || current.table != message.Table {
-			current = m.of(message.Table, tableKey{message.Table.Instance, message.Op == change.Read})
+			current = m.of(message.Table, tableKey{message.Table.Instance, message.Op == change.Read || message.AllCopies})
 		}
 		batch[i] = current.template(message).Copy()
 		batch[i].SetBytes(message.Body)
@@ -69,7 +70,7 @@ func (m *metadata) of(table *format.Table, key tableKey) *tableMetadata {
 		name:       table.Info.Name,
 		instance:   table.Instance,
 		info:       string(info),
-		rowSchema:  commonSchema(table.Info),
+		rowSchema:  commonSchema(table),
 	}
 	m.tables[key] = fresh
 	return fresh
@@ -80,7 +81,7 @@ func (t *tableMetadata) template(message *format.Message) *service.Message {
 		t.commit, t.templates = message.Commit, t.templates[:0]
 	}
 	for _, known := range t.templates {
-		if known.op == message.Op {
+		if known.op == message.Op && known.allCopies == message.AllCopies {
 			return known.message
 		}
 	}
@@ -91,36 +92,41 @@ func (t *tableMetadata) template(message *format.Message) *service.Message {
 	fresh.MetaSetMut(change.MetaTableInfo, t.info)
 	fresh.MetaSetMut(change.MetaSchema, t.rowSchema)
 	fresh.MetaSetMut(change.MetaOperation, string(message.Op))
+	if message.AllCopies {
+		fresh.MetaSet(change.MetaAllCopies, "true")
+	}
 	if commit := message.Commit; commit != nil {
 		fresh.MetaSet(change.MetaLSN, commit.LSNText)
 		fresh.MetaSet(change.MetaCommitTime, commit.TimeText)
 	}
-	t.templates = append(t.templates, template{message.Op, fresh})
+	t.templates = append(t.templates, template{message.Op, message.AllCopies, fresh})
 	return fresh
 }
 
-// commonSchema describes a row as its JSON has it. Decimals, zoneless times and
-// base64 are strings there; table_info has the exact types.
-func commonSchema(table change.Table) any {
-	row := schema.Common{Name: table.Name, Type: schema.Object}
-	for _, column := range table.Columns {
-		field := schema.Common{Name: column.Name, Type: schema.String, Optional: column.Nullable}
-		switch column.Base {
-		case "bit":
-			field.Type = schema.Boolean
-		case "tinyint", "smallint", "int":
-			field.Type = schema.Int32
-		case "bigint":
-			field.Type = schema.Int64
-		case "real":
-			field.Type = schema.Float32
-		case "float":
-			field.Type = schema.Float64
-		case "datetimeoffset":
-			field.Type = schema.Timestamp
-		case "sql_variant":
-			field.Type = schema.Union
+// commonTypes has only those types of the common schema that the JSON holds as they are. A decimal stays a
+// string: as DECIMAL it would change the layout of the files and topics that users build from this metadata.
+var commonTypes = map[format.Shape]schema.CommonType{
+	format.Boolean: schema.Boolean,
+	format.Int32:   schema.Int32,
+	format.Int64:   schema.Int64,
+	format.Float32: schema.Float32,
+	format.Float64: schema.Float64,
+	format.String:  schema.String,
+	format.Instant: schema.Timestamp,
+	format.Scalar:  schema.Union,
+}
+
+// commonSchema describes a row as the table's format writes it. table_info has the SQL types.
+func commonSchema(table *format.Table) any {
+	row := schema.Common{Name: table.Info.Name, Type: schema.Object}
+	for i, column := range table.Fields() {
+		field := schema.Common{Name: column.Name, Type: commonTypes[column.Shape], Optional: column.Optional}
+		switch {
+		case column.Shape == format.Scalar:
 			field.Children = []schema.Common{{Type: schema.String}, {Type: schema.Boolean}, {Type: schema.Int64}, {Type: schema.Float64}}
+		case column.Shape == format.Instant && table.Info.Columns[i].FractionDigits() > 3:
+			// No unit means milliseconds. Nanoseconds would keep a seventh digit, but end in 2262, and 9999-12-31 is a common value.
+			field.Logical = &schema.LogicalParams{Timestamp: &schema.TimestampParams{Unit: schema.TimeUnitMicros, AdjustToUTC: true}}
 		}
 		row.Children = append(row.Children, field)
 	}

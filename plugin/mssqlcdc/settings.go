@@ -114,6 +114,7 @@ func readBound(f *conf.Reader, field string, words ...string) capture.Bound {
 func (s *settings) readMessages(f *conf.Reader) {
 	options := format.Options{
 		OldRows:        f.Choice(modes, fieldMode) == "all_with_old",
+		Net:            s.reader.Read.Path == sqlserver.Net,
 		MaxValueBytes:  s.reader.Read.MaxValueBytes,
 		Stream:         change.Stream{Format: change.Format(f.Choice(formats, fieldFormat)), Unordered: s.maxInFlight > 1},
 		DecimalStrings: f.Choice(decimalHandlings, fieldDebezium, fieldDecimalHandling) == "string",

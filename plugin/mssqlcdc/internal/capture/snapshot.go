@@ -201,7 +201,7 @@ func (s *snapshots) finish(ctx context.Context, batches *batcher, l *load, progr
 		return err
 	}
 	end := lsn.After(l.lsnAt(s.completed.Load().Prev()))
-	if err := batches.addLoose(ctx, l.encoder.SnapshotEnd(end, progress.Began, progress.Epoch)); err != nil {
+	if err := batches.addLoose(ctx, l.encoder.SnapshotEnd(end, lsn.Snapshot(progress.Began, 0), progress.Epoch)); err != nil {
 		return err
 	}
 	entry := batches.entry(l.table)

@@ -1,10 +1,12 @@
 package format
 
 import (
+	"database/sql/driver"
 	"encoding/binary"
 	"encoding/hex"
 	"math/big"
 	"math/bits"
+	"slices"
 	"strconv"
 	"time"
 
@@ -13,37 +15,46 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
-// This file follows what Debezium's SQL Server connector and JSON converter give by default, with schemas off.
+// debezium follows what Debezium's SQL Server connector and JSON converter give by default, with schemas off.
+type debezium struct{ options Options }
 
 // unavailable stands for a (max) value that the server left out of an old row.
 const unavailable = "__debezium_unavailable_value"
 
 var debeziumOps = map[change.Op]string{change.Read: "r", change.Insert: "c", change.Update: "u", change.Delete: "d"}
 
-// debeziumEncoder returns nil for the types that the envelope writes the same way.
-func debeziumEncoder(t change.Type, options Options) valueEncoder {
-	switch t.Base {
-	case "decimal", "numeric", "money", "smallmoney":
-		if !options.DecimalStrings {
-			return typed(appendUnscaled)
+func (debezium) splitsUpdates() bool { return false }
+
+func (d debezium) codec(t change.Type) codec {
+	scale := t.FractionDigits()
+	switch t.Kind() {
+	case change.KindDecimal:
+		if !d.options.DecimalStrings {
+			return codec{String, typed(appendUnscaled)}
 		}
-	case "date":
-		return typed(func(dst []byte, v time.Time) []byte { return strconv.AppendInt(dst, v.Unix()/secondsPerDay, 10) })
-	case "time":
-		return typed(func(dst []byte, v time.Time) []byte {
+	case change.KindDate:
+		return codec{Int32, typed(func(dst []byte, v time.Time) []byte { return appendInt(dst, v.Unix()/secondsPerDay) })}
+	case change.KindTime:
+		shape := Int64
+		if scale <= 3 {
+			shape = Int32
+		}
+		return codec{shape, typed(func(dst []byte, v time.Time) []byte {
 			hour, minute, second := v.Clock()
-			return appendEpoch(dst, time.Unix(int64(hour*3600+minute*60+second), int64(v.Nanosecond())), t.Scale)
-		})
-	case "smalldatetime", "datetime", "datetime2":
-		return typed(func(dst []byte, v time.Time) []byte { return appendEpoch(dst, v, t.Scale) })
-	case "datetimeoffset":
-		return typed(func(dst []byte, v time.Time) []byte {
+			return appendEpoch(dst, time.Unix(int64(hour*3600+minute*60+second), int64(v.Nanosecond())), scale)
+		})}
+	case change.KindDateTime:
+		return codec{Int64, typed(func(dst []byte, v time.Time) []byte { return appendEpoch(dst, v, scale) })}
+	case change.KindDateTimeOffset:
+		return codec{Instant, typed(func(dst []byte, v time.Time) []byte {
 			return append(v.AppendFormat(append(dst, '"'), time.RFC3339Nano), '"')
-		})
-	case "uniqueidentifier":
-		return guidEncoder(true)
+		})}
+	case change.KindGUID:
+		return codec{String, guidEncoder(true)}
+	case change.KindVariant:
+		return variantCodec(d.codec)
 	}
-	return nil
+	return plainCodec(t, d.options.MaxValueBytes)
 }
 
 const secondsPerDay = 24 * 60 * 60
@@ -89,40 +100,73 @@ func appendUnscaled(dst, digits []byte) []byte {
 	return appendBase64(dst, raw)
 }
 
-func (t *Table) appendDebezium(dst []byte, c *rowChange, commit *Commit) (_ []byte, err error) {
-	if dst = append(dst, `{"before":`...); c.before == nil {
-		dst = append(dst, "null"...)
-	} else if dst, err = t.appendObject(dst, t.columns, c.before, true, c.position.LSN); err != nil {
+func (debezium) appendChange(dst []byte, t *Table, c *Change, _ []byte) (_ []byte, err error) {
+	if dst, err = t.appendRowOrNull(append(dst, `{"before":`...), t.recordedBefore(c), c.Position.LSN); err != nil {
 		return dst, err
 	}
-	if dst = append(dst, `,"after":`...); c.after == nil {
-		dst = append(dst, "null"...)
-	} else if dst, err = t.appendObject(dst, t.columns, c.after, false, c.position.LSN); err != nil {
+	if dst, err = t.appendRowOrNull(append(dst, `,"after":`...), c.after, c.Position.LSN); err != nil {
 		return dst, err
 	}
+	now := time.Now()
+	dst = t.appendSource(append(dst, `,"source":`...), c, now)
+	dst = append(append(dst, `,"op":"`...), debeziumOps[c.Op]...)
+	dst = strconv.AppendInt(append(dst, `","ts_ms":`...), now.UnixMilli(), 10)
+	return append(appendFinerTimes(dst, now), `,"transaction":null}`...), nil
+}
 
-	now, committed := time.Now(), commit.Time
+// recordedBefore returns the old row with Debezium's placeholder for each (max) value that was filled in.
+func (t *Table) recordedBefore(c *Change) []driver.Value {
+	if len(c.filled) == 0 {
+		return c.before
+	}
+	before := slices.Clone(c.before)
+	for i := range t.columns {
+		column := &t.columns[i]
+		if column.Length != change.Max || !slices.Contains(c.filled, column.Index) {
+			continue
+		}
+		if _, isBinary := before[column.Index].([]byte); isBinary {
+			before[column.Index] = []byte(unavailable)
+		} else {
+			before[column.Index] = unavailable
+		}
+	}
+	return before
+}
+
+// appendRowOrNull writes every column, since Debezium's rows follow a schema.
+func (t *Table) appendRowOrNull(dst []byte, values []driver.Value, at lsn.LSN) ([]byte, error) {
+	if values == nil {
+		return append(dst, "null"...), nil
+	}
+	return t.appendObject(dst, t.columns, values, keepNulls, at)
+}
+
+func (t *Table) appendSource(dst []byte, c *Change, now time.Time) []byte {
+	committed := c.Commit.Time
 	if committed.IsZero() {
 		committed = now
 	}
-	dst = appendString(append(dst, `,"source":{"version":"mssql_cdc","connector":"sqlserver","name":`...), t.Info.Stream.TopicPrefix)
+	inSnapshot := c.Op == change.Read || c.allCopies
+	dst = appendString(append(dst, `{"version":"mssql_cdc","connector":"sqlserver","name":`...), t.Info.Stream.TopicPrefix)
 	dst = strconv.AppendInt(append(dst, `,"ts_ms":`...), committed.UnixMilli(), 10)
-	dst = strconv.AppendBool(append(dst, `,"snapshot":"`...), c.op == change.Read)
+	dst = strconv.AppendBool(append(dst, `,"snapshot":"`...), inSnapshot)
 	dst = appendString(append(dst, `","db":`...), t.Info.Database)
 	dst = appendFinerTimes(append(dst, `,"sequence":null`...), committed)
 	dst = appendString(append(dst, `,"schema":`...), t.Info.Schema)
 	dst = appendString(append(dst, `,"table":`...), t.Info.Name)
-	serial := "1"
-	if dst = append(dst, `,"change_lsn":`...); c.op == change.Read {
+	dst = append(dst, `,"change_lsn":`...)
+	var serial string
+	switch {
+	case inSnapshot:
 		dst, serial = append(dst, "null"...), "null"
-	} else if dst = appendColonLSN(dst, c.position.Seq); c.position.Step == sqlserver.OpAfterUpdate {
-		serial = "2"
+	case c.Position.Step == sqlserver.OpAfterUpdate:
+		dst, serial = appendColonLSN(dst, c.Position.Seq), "2"
+	default:
+		dst, serial = appendColonLSN(dst, c.Position.Seq), "1"
 	}
-	dst = appendColonLSN(append(dst, `,"commit_lsn":`...), c.position.LSN)
-	dst = append(append(dst, `,"event_serial_no":`...), serial...)
-	dst = append(append(dst, `},"op":"`...), debeziumOps[c.op]...)
-	dst = strconv.AppendInt(append(dst, `","ts_ms":`...), now.UnixMilli(), 10)
-	return append(appendFinerTimes(dst, now), `,"transaction":null}`...), nil
+	dst = appendColonLSN(append(dst, `,"commit_lsn":`...), c.Position.LSN)
+	return append(append(append(dst, `,"event_serial_no":`...), serial...), '}')
 }
 
 func appendFinerTimes(dst []byte, t time.Time) []byte {

@@ -24,8 +24,8 @@ func (t *Table) Gap(position lsn.Position, reason string, from, to lsn.LSN) Mess
 
 // SnapshotEnd returns the notice that a snapshot is complete. Every row that the
 // table still has was sent at or after the position that it gives as "began".
-func (t *Table) SnapshotEnd(position lsn.Position, began lsn.LSN, beganEpoch uint16) Message {
-	fields := lsn.Snapshot(began, 0).Append([]byte(`,"began":"`), beganEpoch)
+func (t *Table) SnapshotEnd(position, began lsn.Position, beganEpoch uint16) Message {
+	fields := began.Append([]byte(`,"began":"`), beganEpoch)
 	return t.notice(change.SnapshotEnd, nil, position, append(fields, '"'))
 }
 

@@ -1,4 +1,3 @@
-// Package format turns change rows into messages.
 package format
 
 import (
@@ -16,7 +15,9 @@ import (
 // Options are the settings that shape messages.
 type Options struct {
 	// OldRows puts "before" on updates.
-	OldRows       bool
+	OldRows bool
+	// Net tells that the changes are net ones, where a delete may have only its key.
+	Net           bool
 	MaxValueBytes int
 	Stream        change.Stream
 	// DecimalStrings is Debezium's decimal handling "string".
@@ -28,19 +29,23 @@ type Table struct {
 	Info     change.Table
 	Instance string
 
-	options      Options
-	epoch        uint16
-	name         []byte // as a JSON string
-	columns, key []column
+	options Options
+	layout  layout
+	epoch   uint16
+	name    []byte // as a JSON string
+	// identity has the columns that both old and new rows hold.
+	columns, key, identity []column
 }
 
 type column struct {
 	sqlserver.Column
+	codec
 	// label is `"name":`.
-	label  []byte
-	encode valueEncoder
+	label []byte
 	// legacyLOB columns are not recorded in old rows.
 	legacyLOB bool
+	// lostWhenOld tells that a NULL in an old row means only that the server kept no value.
+	lostWhenOld bool
 }
 
 // NewTable chooses an encoder for each column. Its messages' positions start with epoch.
@@ -49,22 +54,28 @@ func NewTable(source *sqlserver.Source, epoch uint16, options Options) (*Table, 
 		Info:     change.Table{Database: source.Database.Name, Schema: source.Schema, Name: source.Table, Stream: options.Stream},
 		Instance: source.Name,
 		options:  options,
+		layout:   layoutFor(options),
 		epoch:    epoch,
 	}
 	t.name = appendString(nil, t.Info.String())
 	for _, c := range source.Columns {
-		encoder := encoderFor(c.Type, options)
-		if encoder == nil {
+		described := column{
+			Column:    c,
+			codec:     t.layout.codec(c.Type),
+			label:     append(appendString(nil, c.Name), ':'),
+			legacyLOB: c.IsLegacyLOB(),
+			// Old rows have been seen to lose bits too.
+			lostWhenOld: c.IsLegacyLOB() || c.Kind() == change.KindBool && !c.Nullable,
+		}
+		if described.encode == nil {
 			return nil, stop.Faultf("%s: the column %s has the type %s, which has no JSON form. "+
-				"Create a capture instance whose @captured_column_list leaves it out.", t.Info, c.Name, c.Base)
+				"Create a capture instance whose @captured_column_list leaves it out.", t.Info, c.Name, c.Declaration())
 		}
 		t.Info.Columns = append(t.Info.Columns, c.Column)
-		t.columns = append(t.columns, column{
-			Column:    c,
-			label:     append(appendString(nil, c.Name), ':'),
-			encode:    encoder,
-			legacyLOB: c.Base == "text" || c.Base == "ntext" || c.Base == "image",
-		})
+		t.columns = append(t.columns, described)
+		if !described.legacyLOB && !c.Dropped {
+			t.identity = append(t.identity, described)
+		}
 	}
 	for _, c := range source.KeyColumns {
 		t.Info.Key = append(t.Info.Key, c.Name)
@@ -73,12 +84,63 @@ func NewTable(source *sqlserver.Source, epoch uint16, options Options) (*Table, 
 	return t, nil
 }
 
-// AppendKey appends a row's key, as Message.Key has it.
-func (t *Table) AppendKey(dst []byte, values []driver.Value, at lsn.LSN) ([]byte, error) {
-	return t.appendObject(dst, t.key, values, false, at)
+// Field describes a column as the table's messages show it.
+type Field struct {
+	Name  string
+	Shape Shape
+	// Optional tells that a row may lack it, or have null.
+	Optional bool
 }
 
-func (t *Table) appendObject(dst []byte, columns []column, values []driver.Value, old bool, at lsn.LSN) ([]byte, error) {
+// Fields describes the rows in the table's messages, old and new.
+func (t *Table) Fields() []Field {
+	fields := make([]Field, len(t.columns))
+	for i, c := range t.columns {
+		lostInNet := t.options.Net && !slices.Contains(t.Info.Key, c.Name)
+		fields[i] = Field{Name: c.Name, Shape: c.shape, Optional: c.Nullable || c.Dropped || c.lostWhenOld || lostInNet}
+	}
+	return fields
+}
+
+// AppendKey appends a row's key, as Message.Key has it.
+func (t *Table) AppendKey(dst []byte, values []driver.Value, at lsn.LSN) ([]byte, error) {
+	return t.appendObject(dst, t.key, values, keepNulls, at)
+}
+
+// AppendIdentity appends what tells apart the rows of a table without a key: the row
+// as messages show it, without the columns that old rows lack or that have been dropped.
+func (t *Table) AppendIdentity(dst []byte, values []driver.Value, at lsn.LSN) ([]byte, error) {
+	return t.appendObject(dst, t.identity, values, keepNulls, at)
+}
+
+func (t *Table) appendBefore(dst []byte, c *Change) ([]byte, error) {
+	switch {
+	case c.keyOnly:
+		return t.AppendKey(dst, c.before, c.Position.LSN)
+	case c.allCopies:
+		return t.AppendIdentity(dst, c.before, c.Position.LSN)
+	}
+	return t.appendObject(dst, t.columns, c.before, omitLost, c.Position.LSN)
+}
+
+func (t *Table) appendAfter(dst []byte, c *Change) ([]byte, error) {
+	return t.appendObject(dst, t.columns, c.after, omitDropped, c.Position.LSN)
+}
+
+// nullRule says which NULLs are left out of an object, since they stand for a value that the server did not record.
+type nullRule uint8
+
+const (
+	keepNulls   nullRule = iota
+	omitDropped          // those of dropped columns
+	omitLost             // those too that an old row may have lost
+)
+
+func (r nullRule) omits(c *column) bool {
+	return r != keepNulls && c.Dropped || r == omitLost && c.lostWhenOld
+}
+
+func (t *Table) appendObject(dst []byte, columns []column, values []driver.Value, nulls nullRule, at lsn.LSN) ([]byte, error) {
 	dst = append(dst, '{')
 	for i := range columns {
 		c := &columns[i]
@@ -89,33 +151,17 @@ func (t *Table) appendObject(dst []byte, columns []column, values []driver.Value
 				return dst, t.explain(err, c, at)
 			}
 			dst = append(dst, ',')
-		case !c.unrecorded(old), t.Info.Stream.Format == change.Debezium:
+		case !nulls.omits(c):
 			dst = append(append(dst, c.label...), "null,"...)
 		}
 	}
 	return closeWith(dst, '}'), nil
 }
 
-// unrecorded reports whether a NULL in this column means only that the server kept no value.
-// Besides text, ntext and image, old rows have been seen to lose bits.
-func (c *column) unrecorded(old bool) bool {
-	return c.Dropped || old && (c.legacyLOB || c.Base == "bit" && !c.Nullable)
-}
-
 // changedIn reads the column's bit. The first column is the lowest bit of the last byte.
 func (c *column) changedIn(mask []byte) bool {
 	i := len(mask) - 1 - (c.Ordinal-1)/8
 	return i >= 0 && mask[i]&(1<<((c.Ordinal-1)%8)) != 0
-}
-
-func (t *Table) appendChanged(dst, mask []byte) []byte {
-	dst = append(dst, '[')
-	for i := range t.columns {
-		if c := &t.columns[i]; c.changedIn(mask) {
-			dst = append(append(dst, c.label[:len(c.label)-1]...), ',')
-		}
-	}
-	return closeWith(dst, ']')
 }
 
 // closeWith ends a list whose every element is followed by a comma.

@@ -18,49 +18,68 @@ type valueEncoder func(dst []byte, values []driver.Value) ([]byte, error)
 
 var errTooLarge = errors.New("value too large")
 
-// encoderFor returns nil for a type that has no JSON form.
-func encoderFor(t change.Type, options Options) valueEncoder {
-	if options.Stream.Format == change.Debezium {
-		if encoder := debeziumEncoder(t, options); encoder != nil {
-			return encoder
-		}
-	}
-	switch t.Base {
-	case "bit":
-		return typed(strconv.AppendBool)
-	case "tinyint", "smallint", "int", "bigint":
-		return typed(func(dst []byte, n int64) []byte { return strconv.AppendInt(dst, n, 10) })
-	case "decimal", "numeric", "money", "smallmoney":
-		return typed(appendQuoted)
-	case "real":
-		return typed(func(dst []byte, f float64) []byte { return appendFloat(dst, f, 32) })
-	case "float":
-		return typed(func(dst []byte, f float64) []byte { return appendFloat(dst, f, 64) })
-	case "date":
-		return typed(func(dst []byte, v time.Time) []byte { return append(appendDate(append(dst, '"'), v), '"') })
-	case "time":
-		return typed(func(dst []byte, v time.Time) []byte { return append(appendClock(append(dst, '"'), v, t.Scale), '"') })
-	case "smalldatetime":
-		return dateTimeEncoder(0)
-	case "datetime":
-		return dateTimeEncoder(3)
-	case "datetime2":
-		return dateTimeEncoder(t.Scale)
-	case "datetimeoffset":
-		return typed(func(dst []byte, v time.Time) []byte {
-			return append(appendOffset(appendDateTime(append(dst, '"'), v, t.Scale), v), '"')
-		})
-	case "char", "varchar", "text", "nchar", "nvarchar", "ntext", "xml", "hierarchyid", "geography", "geometry":
-		return limited(appendString, options.MaxValueBytes)
-	case "binary", "varbinary", "image":
-		return limited(appendBase64, options.MaxValueBytes)
-	case "uniqueidentifier":
-		return guidEncoder(false)
-	case "sql_variant":
-		return variantEncoder(options)
-	}
-	return nil
+// Shape is what a column's values are in JSON.
+type Shape uint8
+
+// The shapes.
+const (
+	Boolean Shape = iota
+	Int32
+	Int64
+	Float32
+	Float64
+	String
+	// Instant is a string in RFC 3339.
+	Instant
+	// Scalar is a boolean, number or string, as each value of a sql_variant needs.
+	Scalar
+)
+
+// codec writes the values of one type, and says what they become.
+type codec struct {
+	shape  Shape
+	encode valueEncoder
 }
+
+// plainCodec is that of the envelope and row formats. It has no encoder for a type that has no JSON form.
+func plainCodec(t change.Type, maxBytes int) codec {
+	scale := t.FractionDigits()
+	switch t.Kind() {
+	case change.KindBool:
+		return codec{Boolean, typed(strconv.AppendBool)}
+	case change.KindInt16, change.KindInt32:
+		return codec{Int32, typed(appendInt)}
+	case change.KindInt64:
+		return codec{Int64, typed(appendInt)}
+	case change.KindDecimal:
+		return codec{String, typed(appendQuoted)}
+	case change.KindFloat32:
+		return codec{Float32, typed(func(dst []byte, f float64) []byte { return appendFloat(dst, f, 32) })}
+	case change.KindFloat64:
+		return codec{Float64, typed(func(dst []byte, f float64) []byte { return appendFloat(dst, f, 64) })}
+	case change.KindDate:
+		return codec{String, typed(func(dst []byte, v time.Time) []byte { return append(appendDate(append(dst, '"'), v), '"') })}
+	case change.KindTime:
+		return codec{String, typed(func(dst []byte, v time.Time) []byte { return append(appendClock(append(dst, '"'), v, scale), '"') })}
+	case change.KindDateTime:
+		return codec{String, typed(func(dst []byte, v time.Time) []byte { return append(appendDateTime(append(dst, '"'), v, scale), '"') })}
+	case change.KindDateTimeOffset:
+		return codec{Instant, typed(func(dst []byte, v time.Time) []byte {
+			return append(appendOffset(appendDateTime(append(dst, '"'), v, scale), v), '"')
+		})}
+	case change.KindText, change.KindXML, change.KindJSON, change.KindVector, change.KindHierarchyID, change.KindSpatial:
+		return codec{String, limited(appendString, maxBytes)}
+	case change.KindBinary:
+		return codec{String, limited(appendBase64, maxBytes)}
+	case change.KindGUID:
+		return codec{String, guidEncoder(false)}
+	case change.KindVariant:
+		return variantCodec(func(base change.Type) codec { return plainCodec(base, maxBytes) })
+	}
+	return codec{}
+}
+
+func appendInt(dst []byte, n int64) []byte { return strconv.AppendInt(dst, n, 10) }
 
 // typed fails on another Go type, which arrives when a column is altered under a running read.
 func typed[T any](appendValue func([]byte, T) []byte) valueEncoder {
@@ -86,10 +105,6 @@ func limited[T string | []byte](appendValue func([]byte, T) []byte, maxBytes int
 	}
 }
 
-func dateTimeEncoder(scale int) valueEncoder {
-	return typed(func(dst []byte, v time.Time) []byte { return append(appendDateTime(append(dst, '"'), v, scale), '"') })
-}
-
 func guidEncoder(upperCase bool) valueEncoder {
 	return func(dst []byte, values []driver.Value) ([]byte, error) {
 		raw, _ := values[0].([]byte)
@@ -104,12 +119,12 @@ func guidEncoder(upperCase bool) valueEncoder {
 	}
 }
 
-// variantEncoder chooses by row, from the base type's name and scale that follow the value.
-func variantEncoder(options Options) valueEncoder {
-	return func(dst []byte, values []driver.Value) ([]byte, error) {
+// variantCodec chooses by row, from the base type's name and scale that follow the value.
+func variantCodec(codecOf func(change.Type) codec) codec {
+	return codec{Scalar, func(dst []byte, values []driver.Value) ([]byte, error) {
 		base, _ := values[1].(string)
 		scale, _ := values[2].(int64)
-		encoder := encoderFor(change.Type{Base: base, Scale: int(scale)}, options)
+		encoder := codecOf(change.Type{Base: base, Scale: int(scale)}).encode
 		if encoder == nil {
 			return dst, fmt.Errorf("a sql_variant holds the unknown type %q", base)
 		}
@@ -118,5 +133,5 @@ func variantEncoder(options Options) valueEncoder {
 			values = []driver.Value{strings.ToValidUTF8(text, "\uFFFD")}
 		}
 		return encoder(dst, values)
-	}
+	}}
 }

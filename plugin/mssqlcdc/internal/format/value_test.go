@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
@@ -22,7 +21,7 @@ func optionsFor(format change.Format) Options {
 }
 
 func encoded(t *testing.T, format change.Format, sqlType change.Type, value driver.Value) string {
-	text, err := encoderFor(sqlType, optionsFor(format))(nil, []driver.Value{value})
+	text, err := layoutFor(optionsFor(format)).codec(sqlType).encode(nil, []driver.Value{value})
 	require.NoError(t, err)
 	require.True(t, json.Valid(text), "%s", text)
 	return string(text)
@@ -153,11 +152,9 @@ func FuzzMessagesKeepTheirNames(f *testing.F) {
 		after.Mask = []byte{0b10}
 		require.NoError(t, w.Add(rowOf(sqlserver.OpBeforeUpdate, int64(7), old)))
 		require.NoError(t, w.Add(after))
-		moved := lsn.After(after.Position.LSN)
-		w.Messages[0].MoveTo(moved)
 
 		require.JSONEq(t, marshalled(t, map[string]any{
-			"op": "update", "table": "dbo." + name, "lsn": moved.LSN, "position": string(moved.Append(nil, 0)), "changed": []string{column},
+			"op": "update", "table": "dbo." + name, "lsn": after.Position.LSN, "position": string(after.Position.Append(nil, 0)), "changed": []string{column},
 			"key": map[string]any{column + "_id": 7}, "before": map[string]any{column + "_id": 7, column: old}, "after": map[string]any{column + "_id": 7, column: fresh},
 		}), string(w.Messages[0].Body))
 	})

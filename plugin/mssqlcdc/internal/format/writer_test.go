@@ -71,3 +71,42 @@ func TestRowsDoNotAllocate(t *testing.T) {
 	})
 	assert.Less(t, allocations, 50.0, "only the shared chunks and the list of messages grow")
 }
+
+func keylessWriter(t *testing.T, format change.Format) *Writer {
+	source := sourceOf("int", "nvarchar", "ntext")
+	source.KeyColumns, source.Columns[1].Length = nil, change.Max
+	table, err := NewTable(source, 0, optionsFor(format))
+	require.NoError(t, err)
+	return table.NewWriter(func(*sqlserver.Row) (time.Time, error) { return time.Now(), nil })
+}
+
+func TestUpdateWithoutKeyAlwaysHasItsOldRow(t *testing.T) {
+	w := keylessWriter(t, change.Envelope)
+	require.NoError(t, w.Add(rowOf(sqlserver.OpBeforeUpdate, int64(1), nil, nil)))
+	require.NoError(t, w.Add(rowOf(sqlserver.OpAfterUpdate, int64(2), "long", "legacy")))
+	assert.Contains(t, string(w.Messages[0].Body), `"before":{"a":1,"b":"long"},"after":{"a":2,"b":"long","c":"legacy"}`)
+}
+
+func TestRowHasOneIdentityWhetherOldNewOrRead(t *testing.T) {
+	for _, format := range []change.Format{change.Envelope, change.FlatRow, change.Debezium} {
+		w := keylessWriter(t, format)
+		w.Identify = true
+		require.NoError(t, w.AddRead([]driver.Value{int64(1), "long", "legacy"}, lsn.Snapshot(lsn.LSN{}, 0)))
+		require.NoError(t, w.Add(rowOf(sqlserver.OpBeforeUpdate, int64(1), nil, nil)))
+		require.NoError(t, w.Add(rowOf(sqlserver.OpAfterUpdate, int64(2), "long", "legacy")))
+		require.NoError(t, w.Add(rowOf(sqlserver.OpDelete, int64(2), "long", nil)))
+
+		var got [][2]string
+		for _, message := range w.Messages {
+			got = append(got, [2]string{message.OldRow, message.NewRow})
+		}
+		one, two := `{"a":1,"b":"long"}`, `{"a":2,"b":"long"}`
+		assert.Equal(t, [][2]string{{"", one}, {one, two}, {two, ""}}, got, format)
+	}
+}
+
+func TestDeleteOfAllCopiesHasOnlyTheIdentity(t *testing.T) {
+	w := keylessWriter(t, change.Envelope)
+	require.NoError(t, w.AddDeleteAll([]driver.Value{int64(1), nil, "legacy"}, lsn.Snapshot(lsn.LSN{9: 1}, 3)))
+	assert.Regexp(t, `^\{"op":"delete","table":"dbo.t","lsn":"\w+","position":"\w+","all_copies":true,"before":\{"a":1,"b":null\}\}$`, string(w.Messages[0].Body))
+}
