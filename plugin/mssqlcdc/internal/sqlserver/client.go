@@ -9,8 +9,8 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"fmt"
 	"net"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -28,36 +28,40 @@ const controlConnections, sideConnections = 2, 2
 // Server is where to connect to. It outlives its clients.
 type Server struct {
 	// given are the user's settings, and dsn and config what they come to with our defaults.
-	given  map[string]string
-	dsn    string
-	config msdsn.Config
+	given           map[string]string
+	dsn             string
+	config          msdsn.Config
+	unknownKeywords int
 	// Observe, if set, is told how long each poll, page of changes and chunk took.
 	Observe func(kind string, took time.Duration)
 
 	patience patience
 	// loggedIn is set by the first login. From then on a refused login is taken for a failover.
 	loggedIn atomic.Bool
+	// brokenHandshakes counts the TLS handshakes that the server has cut short before the first login.
+	brokenHandshakes atomic.Int64
 }
 
-// NewServer parses a connection string in any of the driver's forms.
+// NewServer parses a connection string: the driver's own, or one of ADO.NET, ODBC, JDBC or SQLAlchemy.
 func NewServer(dsn string) (*Server, error) {
-	config, err := parseDSN(dsn)
+	given, unknown, err := parseDSN(dsn)
 	if err != nil {
 		return nil, err
 	}
-	server := &Server{given: config.Parameters, dsn: formatDSN(withDefaults(config.Parameters))}
-	server.patience.base = cmp.Or(config.ConnTimeout, defaultPatience)
+	asGiven, err := msdsn.Parse(formatDSN(given))
+	if err != nil {
+		return nil, withoutValues(err)
+	}
+	server := &Server{given: given, unknownKeywords: unknown, dsn: formatDSN(withDefaults(given))}
+	server.patience.base = cmp.Or(asGiven.ConnTimeout, defaultPatience)
 	if server.config, err = msdsn.Parse(server.dsn); err != nil {
 		return nil, withoutValues(err)
 	}
 	if _, err := azuread.NewConnector(server.dsn); err != nil {
-		return nil, errors.New("fedauth: " + unknownFedAuth.ReplaceAllString(err.Error(), "type:"))
+		return nil, fmt.Errorf("Authentication (fedauth): %w", err)
 	}
 	return server, nil
 }
-
-// unknownFedAuth is where the driver quotes the value, which may be the tail of a password with a ; in it.
-var unknownFedAuth = regexp.MustCompile(`(?s)type '.*':`)
 
 // Protection tells whether rows are encrypted on their way, and whether the server's certificate is checked.
 func (s *Server) Protection() (encrypted, verified bool) {

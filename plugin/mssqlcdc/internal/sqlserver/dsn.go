@@ -1,53 +1,30 @@
 package sqlserver
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
-	"net/url"
+	"net"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/microsoft/go-mssqldb/msdsn"
 )
 
-const (
-	urlPrefix  = "sqlserver://"
-	odbcPrefix = "odbc:"
-	dsnForms   = "write sqlserver://user:password@host:1433?database=name or server=host;user id=user;password=…;database=name"
-)
+const dsnForms = "write sqlserver://user:password@host:1433?database=name or server=host;user id=user;password=…;database=name"
 
-var strayPassword = regexp.MustCompile(`(?i)(password|pwd)\s*=`)
-
-// parseDSN reads a connection string. Its errors never quote the string: a typo
-// can move the password into any part of it.
-func parseDSN(dsn string) (msdsn.Config, error) {
-	dsn = strings.TrimSpace(dsn)
-	for _, prefix := range []string{urlPrefix, odbcPrefix} {
-		if len(dsn) >= len(prefix) && strings.EqualFold(dsn[:len(prefix)], prefix) {
-			dsn = prefix + dsn[len(prefix):]
-		}
-	}
-	if strings.HasPrefix(dsn, urlPrefix) && !wellFormedURL(dsn) {
-		return msdsn.Config{}, errors.New("it is not a valid URL: check the port, and percent-encode these characters " +
-			"in the password: @ as %40, / as %2F, ? as %3F, # as %23, % as %25, ; as %3B, space as %20")
-	}
-
-	config, err := msdsn.Parse(dsn)
-	for key, value := range config.Parameters {
-		if key != msdsn.Password && strayPassword.MatchString(value) {
-			return msdsn.Config{}, errors.New("the separator before the password is missing: use ; between settings, or & in a URL")
-		}
-	}
+// parseDSN reads a connection string of any form into the driver's settings, and counts the keywords that it does not know.
+// Its errors never quote the string: a typo can move the password into any part of it.
+func parseDSN(dsn string) (given parameters, unknown int, err error) {
+	kind, settings, err := splitDSN(strings.TrimSpace(dsn))
 	if err != nil {
-		return msdsn.Config{}, withoutValues(err)
+		return nil, 0, err
 	}
-	// The driver would take any text without a server for localhost.
-	if config.Parameters[msdsn.Server] == "" {
-		return msdsn.Config{}, errors.New("it names no server: " + dsnForms)
-	}
-	return config, nil
+	return translate(kind, settings)
 }
 
 // withDefaults returns the settings to connect with.
@@ -55,10 +32,7 @@ func withDefaults(given map[string]string) map[string]string {
 	// Left alone, the driver sends rows in clear text and trusts any certificate.
 	settings := map[string]string{msdsn.Encrypt: "true", msdsn.AppName: "mssql_cdc"}
 	maps.Copy(settings, given)
-	// The encoders rely on values arriving as the server stores them, and the dialer keeps its own time.
-	for _, key := range []string{msdsn.GuidConversion, msdsn.Timezone, msdsn.ConnectionTimeout} {
-		delete(settings, key)
-	}
+	delete(settings, msdsn.ConnectionTimeout) // the dialer keeps its own time
 	return settings
 }
 
@@ -70,17 +44,12 @@ func formatDSN(settings map[string]string) string {
 		if !plainValue.MatchString(value) {
 			value = "{" + strings.ReplaceAll(value, "}", "}}") + "}"
 		}
-		if settingName.MatchString(key) {
-			pairs = append(pairs, key+"="+value)
-		}
+		pairs = append(pairs, key+"="+value)
 	}
 	return odbcPrefix + strings.Join(pairs, ";")
 }
 
-var (
-	plainValue  = regexp.MustCompile(`^[\w.@/\\-]+$`)
-	settingName = regexp.MustCompile(`^\w[\w -]*$`)
-)
+var plainValue = regexp.MustCompile(`^[\w.@/\\-]+$`)
 
 // secrets maps the settings that hold one to a name for its environment variable.
 var secrets = map[string]string{
@@ -91,53 +60,45 @@ var secrets = map[string]string{
 // Template returns the connection string with a reference to an environment variable for each secret, and their names.
 func (s *Server) Template() (dsn string, variables []string) {
 	settings := maps.Clone(s.given)
-	for key, value := range settings {
+	for key := range settings {
 		if variable, secret := secrets[key]; secret {
 			// The NUL keeps formatDSN from doubling the reference's brace.
 			settings[key], variables = "${"+variable+"\x00", append(variables, variable)
-		} else if value == "" {
-			delete(settings, key) // it may be the tail of a password with a ; in it
 		}
 	}
 	slices.Sort(variables)
 	return strings.ReplaceAll(formatDSN(settings), "\x00", "}"), variables
 }
 
-// wellFormedURL also refuses URLs that parse, but with a piece of an unescaped
-// password as the host, path or query.
-func wellFormedURL(dsn string) bool {
-	parsed, err := url.Parse(dsn)
-	if err != nil || strings.Contains(dsn, "#") || strings.Contains(parsed.Path, "@") {
-		return false
+// Address returns host:port, or host\instance where the port is looked up, in lower case. It is the same in every form of string.
+func (s *Server) Address() string {
+	host := strings.ToLower(s.config.Host)
+	if s.config.Port == 0 && s.config.Instance != "" {
+		return host + `\` + strings.ToLower(s.config.Instance)
 	}
-	if _, err := url.ParseQuery(parsed.RawQuery); err != nil {
-		return false
-	}
-	for setting := range strings.SplitSeq(parsed.RawQuery, "&") {
-		key, _, _ := strings.Cut(setting, "=")
-		key, _ = url.QueryUnescape(key)
-		mayHoldAt := slices.Contains([]string{msdsn.UserID, msdsn.Password, msdsn.ServerSpn}, strings.ToLower(key))
-		if !mayHoldAt && strings.Contains(setting, "@") {
-			return false
-		}
-	}
-	return true
+	return net.JoinHostPort(host, strconv.FormatUint(cmp.Or(s.config.Port, defaultPort), 10))
 }
 
-var quotedValue = regexp.MustCompile(`(?s) ?['"].*| character .*`)
+const defaultPort = 1433
+
+// Ignored warns of keywords in the connection string that no driver is known to have. It is "" if there are none.
+func (s *Server) Ignored() string {
+	if s.unknownKeywords == 0 {
+		return ""
+	}
+	return fmt.Sprintf("connection_string has unknown keywords (%d), which have no effect. They are not shown, since one may be part of a password: "+
+		`put a password with ; in "quotes" (ODBC and JDBC: {braces}).`, s.unknownKeywords)
+}
+
+var fromFirstValue = regexp.MustCompile(`(?s) ?['"].*`)
 
 // withoutValues keeps the part of a driver's parse error that names the setting.
 func withoutValues(err error) error {
 	if file, ok := errors.AsType[*fs.PathError](err); ok {
 		return errors.New("its certificate file cannot be read: " + file.Error())
 	}
-	cause := quotedValue.ReplaceAllString(err.Error(), "")
-	switch word, _, _ := strings.Cut(cause, " "); word {
-	case "key":
-		cause = "a setting is given twice"
-	case "unexpected":
-		cause = "a { or = is out of place"
-	case "cannot":
+	cause := fromFirstValue.ReplaceAllString(err.Error(), "")
+	if strings.HasPrefix(cause, "cannot") {
 		cause = "serverCertificate cannot be combined with certificate or hostNameInCertificate"
 	}
 	return errors.New(cause + ": " + dsnForms)

@@ -3,6 +3,7 @@ package sqlserver
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -34,6 +35,9 @@ var passingErrors = []int32{
 	3947, 3948, 3950, 3953, 3957, 3966, 982, 988, // row versions and replica state
 	921, 922, 927, 941, 952, 976, 978, 983, 6005, 18401, // start-up, restore and failover
 }
+
+// damageErrors are as severe as a lack of resources, but report damaged data, which waiting does not mend.
+var damageErrors = []int32{211, 605, 608, 644, 669, 682, 823, 824, 825, 829, 832, 2511, 5180, 5242, 5243, 7102, 7105, 8646, 9100}
 
 // Unavailable is a failure of the network or the server that waiting can mend.
 type Unavailable struct {
@@ -90,6 +94,8 @@ func classify(err error) error {
 	case refused.has(errOutsideWindow):
 		// Its own text, about a number of arguments, only misleads.
 		return window.ErrMoved
+	case refused.has(damageErrors...):
+		return statementError{refused}
 	case refused.has(passingErrors...), raw.Class >= firstResourceErrors:
 		return &Unavailable{cause: "the server is busy or restarting: " + refused.String(), blocked: refused.has(errDeadlock, errLockTimeout)}
 	}
@@ -107,13 +113,15 @@ func (s *Server) explainLogin(err error, networkWorked bool) error {
 
 	// The driver flattens TLS errors into text.
 	switch host := s.config.Host; {
+	case !fromServer && brokenHandshake.MatchString(cause):
+		return s.explainBrokenHandshake(cause)
 	case s.loggedIn.Load():
 	case refused.has(errCannotOpenDB):
 		return stop.Faultf("cannot open the database %q on %s: %s. Check the name in connection_string, and that the login has a user there: "+
 			"CREATE USER %[4]s FOR LOGIN %[4]s;", s.config.Database, host, cause, QuoteName(s.config.User))
 	case fromServer && !refused.has(passingErrors...) && raw.Class < firstResourceErrors:
 		return stop.Faultf("%s refused the login: %s. Check the user and password in connection_string. "+
-			"In a URL, percent-encode special characters; in the other forms, put a password with ; in \"quotes\" (ODBC: {braces}).", host, cause)
+			"In a URL, percent-encode special characters; in the other forms, put a password with ; in \"quotes\" (ODBC and JDBC: {braces}).", host, cause)
 	case strings.Contains(cause, "negative serial number"):
 		// Go refuses to read such a certificate, so trusting it does not help.
 		return stop.Faultf("the certificate of %s cannot be read: %s. An older SQL Server can make such a one for itself when it starts. "+
@@ -128,4 +136,20 @@ func (s *Server) explainLogin(err error, networkWorked bool) error {
 		return stop.Faultf("cannot sign in to %s: %s. Check the fedauth, authenticator and krb5 settings in connection_string.", host, cause)
 	}
 	return &Unavailable{cause: fmt.Sprintf("cannot connect to %s: %s", s.config.Host, cause)}
+}
+
+// brokenHandshake matches what a server does that finds no signature or version to agree on: Windows hangs up, and others say so.
+var brokenHandshake = regexp.MustCompile(`TLS Handshake failed.*(EOF|connection reset|forcibly closed|handshake failure|signature algorithm)`)
+
+// mostBrokenHandshakes allows for a server that hangs up because it is restarting.
+const mostBrokenHandshakes = 4
+
+func (s *Server) explainBrokenHandshake(cause string) error {
+	explained := fmt.Sprintf("%s broke off the TLS handshake: %s. If that lasts, the server probably signs with SHA-1, which Go refuses; the certificate "+
+		"that SQL Server 2016 makes for itself is such a one. Give the server a SHA-256 certificate, or set the environment variable "+
+		"GODEBUG=tlssha1=1 for this program. A server without TLS 1.2 also needs tlsmin=1.0 in connection_string", s.config.Host, cause)
+	if !s.loggedIn.Load() && s.brokenHandshakes.Add(1) >= mostBrokenHandshakes {
+		return stop.Faultf("%s.", explained)
+	}
+	return &Unavailable{cause: explained}
 }

@@ -54,6 +54,9 @@ func FuzzErrorsNeverQuoteThePassword(f *testing.F) {
 			"sqlserver://127.0.0.1?password=" + password + "&" + setting,
 			"server=127.0.0.1;password=" + password + ";" + setting,
 			"odbc:server=127.0.0.1;password={" + password + "};" + setting,
+			"Driver={SQL Server};Server=127.0.0.1;Pwd=" + password + ";" + setting,
+			"jdbc:sqlserver://127.0.0.1;password=" + password + ";" + setting,
+			"mssql+pyodbc://u:" + password + "@127.0.0.1/shop?" + setting,
 		} {
 			if _, err := NewServer(dsn); err != nil {
 				require.NotContains(t, strings.ToLower(err.Error()), secret, dsn)
@@ -72,8 +75,17 @@ func FuzzEscapedSettingsArriveWhole(f *testing.F) {
 			return
 		}
 		braced := func(value string) string { return "{" + strings.ReplaceAll(value, "}", "}}") + "}" }
+		list := func(quote func(string) string) string {
+			return "server=127.0.0.1;user id=" + quote(user) + ";password=" + quote(password) + ";database=" + quote(database)
+		}
 		asURL := url.URL{Scheme: "sqlserver", User: url.UserPassword(user, password), Host: "127.0.0.1", RawQuery: "database=" + url.QueryEscape(database)}
-		for _, dsn := range []string{asURL.String(), "odbc:server=127.0.0.1;user id=" + braced(user) + ";password=" + braced(password) + ";database=" + braced(database)} {
+		for _, dsn := range []string{
+			asURL.String(),
+			"odbc:" + list(braced),
+			"jdbc:sqlserver://;" + list(braced),
+			"mssql+pyodbc:///?odbc_connect=" + url.QueryEscape(list(braced)),
+			list(func(value string) string { return "'" + strings.ReplaceAll(value, "'", "''") + "'" }),
+		} {
 			server, err := NewServer(dsn)
 			require.NoError(t, err, dsn)
 			require.Equal(t, []string{user, password, database}, []string{server.config.User, server.config.Password, server.config.Database}, dsn)
