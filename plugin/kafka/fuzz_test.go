@@ -46,20 +46,18 @@ func FuzzKeyBytesDependOnlyOnTheKey(f *testing.F) {
 		column, value = strings.ToValidUTF8(column, "\uFFFD"), strings.ToValidUTF8(value, "\uFFFD")
 		table, row := tableOf("t", change.FlatRow, column), map[string]any{column: value}
 		keyOf := func(message *service.Message) string {
-			body, err := message.AsBytes()
+			entries, err := entriesOf(t, "", message)
 			require.NoError(t, err)
-			key, err := rowKey(message, body, &table, change.Insert)
-			require.NoError(t, err)
-			return string(key)
+			return string(entries[0].Key)
 		}
 		text, err := json.Marshal(row)
 		require.NoError(t, err)
-		structured := service.NewMessage(nil)
+		structured := messageOf(table, change.Insert, "")
 		structured.SetStructured(row)
 
-		key := keyOf(service.NewMessage(text))
+		key := keyOf(messageOf(table, change.Insert, string(text)))
 		require.JSONEq(t, string(text), key)
 		require.Equal(t, key, keyOf(structured))
-		require.Equal(t, key, keyOf(service.NewMessage([]byte(key))), "text that is escaped another way")
+		require.Equal(t, key, keyOf(messageOf(table, change.Insert, key)), "text that is escaped another way")
 	})
 }

@@ -2,16 +2,14 @@ package kafka
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/conf"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 )
 
 // mostAtOnce is the most records that are flushed together.
@@ -26,13 +24,11 @@ type output struct {
 	atOnce int
 }
 
-func newOutput(conf *service.ParsedConfig, log *service.Logger) (*output, error) {
-	recorder, err := parseRecorder(conf)
-	if err != nil {
-		return nil, err
-	}
-	options, err := parseClient(conf, recorder.maxBytes, log)
-	if err != nil {
+func newOutput(parsed *service.ParsedConfig, log *service.Logger) (*output, error) {
+	fields := conf.NewReader(parsed)
+	recorder := readRecorder(fields)
+	options := readClient(fields, recorder.maxBytes, log)
+	if err := fields.Err(); err != nil {
 		return nil, err
 	}
 	// Idempotence and acknowledgement by all in-sync replicas are the client's defaults.
@@ -66,7 +62,7 @@ func partitioner(topic string) func(*kgo.Record, int) int {
 
 func (o *output) Connect(ctx context.Context) error {
 	if err := o.client.Ping(ctx); err != nil {
-		return fmt.Errorf("%w; %s", err, remedy(err, "check brokers, tls and sasl"))
+		return connectFailure(err)
 	}
 	return nil
 }
@@ -78,24 +74,20 @@ func (o *output) Close(context.Context) error {
 
 // WriteBatch rejects the first message that fails and all behind it, which keeps them in order.
 func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) error {
-	entries, stop, cause := o.recorder.entries(batch)
+	entries, stop, unusable := o.recorder.entries(batch)
 	for len(entries) > 0 {
 		run := o.nextRun(entries)
 		if failed, err := o.send(ctx, run); err != nil {
-			o.atOnce, stop = 1, failed.index
-			cause = fmt.Errorf("%s: writing to the topic %s: %w; %s", failed.table, failed.Topic, err, remedy(err, "it is tried again"))
-			break
+			o.atOnce = 1
+			table, position := sink.Locate(batch[failed.index])
+			return sink.RejectFrom(batch, failed.index, writeFailure(table, position, failed.Topic, err))
 		}
 		o.atOnce, entries = min(2*o.atOnce, mostAtOnce), entries[len(run):]
 	}
-	if cause == nil {
-		return nil
+	if unusable != nil {
+		return sink.RejectFrom(batch, stop, sink.RefuseMessage(batch[stop], unusable))
 	}
-	rejection := service.NewBatchError(batch, cause)
-	for i := stop; i < len(batch); i++ {
-		rejection = rejection.Failed(i, cause)
-	}
-	return rejection
+	return nil
 }
 
 // nextRun returns the records to flush together. A notice waits for the rows before it, since it speaks of them.
@@ -138,27 +130,6 @@ func (o *output) send(ctx context.Context, entries []entry) (*entry, error) {
 		}
 	}
 	return nil, nil
-}
-
-func remedy(err error, otherwise string) string {
-	is := func(targets ...error) bool {
-		return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
-	}
-	switch {
-	case is(kerr.UnknownTopicOrPartition):
-		return "create the topic, or let the brokers create topics"
-	case is(kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed):
-		return "grant the user Write and Describe on the topic"
-	case is(kerr.MessageTooLarge, kerr.RecordListTooLarge):
-		return "raise the topic's max.message.bytes to the output's " + fieldMaxMessageBytes
-	case is(kerr.InvalidRecord):
-		return "if the table has no key, its topic cannot be compacted"
-	case is(kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism):
-		return "check the mechanism, username and password in sasl"
-	case is(io.EOF):
-		return "the broker hung up, as it does if tls or sasl is not what it expects"
-	}
-	return otherwise
 }
 
 // clientLog passes on the client's warnings, which tell why a write waits.

@@ -19,6 +19,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
@@ -154,6 +155,7 @@ func TestMissingTopicDoesNotFillOthersWithCopies(t *testing.T) {
 		rejected, err := write(t, out, batch)
 		require.ErrorContains(t, err, "dbo.u: writing to the topic sqlserver.shop.dbo.u: ")
 		require.ErrorContains(t, err, "create the topic")
+		assert.True(t, sink.RefusalOf(err).Lasting)
 		assert.Equal(t, []int{0, 1}, rejected)
 	}
 	assert.Len(t, c.written(topicOfT), 1)
@@ -207,7 +209,10 @@ func TestTLSAndSASL(t *testing.T) {
 			err := c.output(trust + fmt.Sprintf(login, "hunter2")).Connect(t.Context())
 			require.ErrorContains(t, err, "sasl")
 			assert.NotContains(t, err.Error(), "hunter2")
-			assert.ErrorContains(t, c.output("tls: {enabled: true}\n"+fmt.Sprintf(login, "right")).Connect(t.Context()), "certificate")
+
+			err = c.output("tls: {enabled: true}\n" + fmt.Sprintf(login, "right")).Connect(t.Context())
+			require.ErrorContains(t, err, "tls.root_cas_file")
+			assert.True(t, sink.RefusalOf(err).Lasting)
 		})
 	}
 }

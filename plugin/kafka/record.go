@@ -14,7 +14,7 @@ import (
 const framingBytes = 160
 
 // headerNames are the metadata that become headers. The operation is first.
-var headerNames = [...]string{change.MetaOperation, change.MetaDatabaseSchema, change.MetaTable, change.MetaLSN, change.MetaCommitTime}
+var headerNames = [...]string{change.MetaOperation, change.MetaDatabaseSchema, change.MetaTable, change.MetaLSN, change.MetaCommitTime, change.MetaAllCopies}
 
 // recorder turns messages into records. It is not safe for concurrent use.
 type recorder struct {
@@ -34,7 +34,6 @@ type recorder struct {
 // entry is a record and where it came from.
 type entry struct {
 	kgo.Record
-	table *change.Table
 	// index is the message's place in its batch.
 	index  int
 	notice bool
@@ -44,12 +43,16 @@ type entry struct {
 func (r *recorder) entries(batch service.MessageBatch) (entries []entry, stop int, err error) {
 	entries = make([]entry, 0, len(batch))
 	for i, message := range batch {
-		e := entry{index: i}
-		op, err := r.fill(&e, message)
+		event, err := r.read(message)
 		if err != nil {
 			return entries, i, err
 		}
-		if entries = append(entries, e); op == change.Delete && r.tombstones && e.Key != nil {
+		e := entry{index: i, notice: event.Op.IsNotice()}
+		if err := r.fill(&e, message, &event); err != nil {
+			return entries, i, fmt.Errorf("%s: %w", event.Table, err)
+		}
+		entries = append(entries, e)
+		if event.Op == change.Delete && r.tombstones && e.Key != nil {
 			e.Value = nil
 			entries = append(entries, e)
 		}
@@ -57,40 +60,54 @@ func (r *recorder) entries(batch service.MessageBatch) (entries []entry, stop in
 	return entries, len(batch), nil
 }
 
-func (r *recorder) fill(e *entry, message *service.Message) (op change.Op, err error) {
-	if e.table, err = r.parser.Table(message); err != nil {
-		return "", err
+// read parses a message only if the key has to come from it. Otherwise it may have any shape, and the event has no rows.
+func (r *recorder) read(message *service.Message) (change.Event, error) {
+	table, err := r.parser.Table(message)
+	if err != nil {
+		return change.Event{}, err
 	}
-	var event change.TextEvent
-	if r.key == nil && e.table.Stream.Format == change.Envelope {
-		if event, err = r.parser.ParseText(message); err != nil {
-			return "", err
-		}
-	} else {
-		operation, _ := message.MetaGet(change.MetaOperation)
-		event = change.TextEvent{Table: e.table, Op: change.Op(operation)}
+	if isEmpty(message) {
+		return change.Event{}, fmt.Errorf("%s: the message is empty, which consumers would take for a tombstone; filter messages with root = deleted()", table)
 	}
-	if err := r.fillRecord(e, message, event); err != nil {
-		return "", fmt.Errorf("%s: %w", e.table, err)
+	if r.key == nil && (table.Stream.Format == change.Envelope || len(table.Key) > 0) {
+		r.parser.Reuse()
+		return r.parser.ParseAny(message)
 	}
-	return event.Op, nil
+	operation, _ := message.MetaGet(change.MetaOperation)
+	if operation == "" {
+		return change.Event{}, fmt.Errorf("%s: a processor has removed the message's %s metadata; leave it as it is", table, change.MetaOperation)
+	}
+	return change.Event{Table: table, Op: change.Op(operation)}, nil
 }
 
-func (r *recorder) fillRecord(e *entry, message *service.Message, event change.TextEvent) (err error) {
-	switch {
-	case e.table.Stream.Unordered && !r.allowUnordered:
+func isEmpty(message *service.Message) bool {
+	if message.HasStructured() {
+		return false
+	}
+	body, _ := message.AsBytes()
+	return len(body) == 0
+}
+
+func (r *recorder) checkOrder(table *change.Table) error {
+	if table.Stream.Unordered && !r.allowUnordered {
 		return fmt.Errorf("the input's max_in_flight is above 1, so a key's changes could arrive out of order; set it to 1, or set %s: true", fieldAllowUnordered)
-	case event.Op == "":
-		return fmt.Errorf("a processor has removed the message's %s metadata; leave it as it is", change.MetaOperation)
 	}
-	if e.Value, err = message.AsBytes(); err != nil || len(e.Value) == 0 {
-		return errors.New("the message is empty, which consumers would take for a tombstone; filter messages with root = deleted()")
-	}
-	e.notice = event.Op.IsNotice()
-	if e.Topic, err = r.topicOf(e, message); err != nil {
+	return nil
+}
+
+func (r *recorder) fill(e *entry, message *service.Message, event *change.Event) (err error) {
+	if err := r.checkOrder(event.Table); err != nil {
 		return err
 	}
-	if e.Key, err = r.keyOf(e, message, event); err != nil {
+	// Benthos gives no bytes, and no error, for a structure that it cannot write.
+	e.Value, err = message.AsBytes()
+	if err != nil || len(e.Value) == 0 {
+		return errors.New("a processor has made a value that JSON cannot hold, such as NaN or an infinity; give null or a string in its place")
+	}
+	if e.Topic, err = r.topicOf(message, event); err != nil {
+		return err
+	}
+	if e.Key, err = r.keyOf(message, event); err != nil {
 		return err
 	}
 	e.Headers = r.headersOf(message, event.Op)
@@ -107,43 +124,53 @@ func (r *recorder) fillRecord(e *entry, message *service.Message, event change.T
 	return nil
 }
 
-func (r *recorder) topicOf(e *entry, message *service.Message) (topic string, err error) {
-	field, template := fieldTopic, r.topic
-	if e.notice {
-		field, template = fieldNoticesTopic, r.noticesTopic
+// templateFor returns the field that names the topic of a row or a notice, and nil if it is not set.
+func (r *recorder) templateFor(notice bool) (field string, template *service.InterpolatedString) {
+	if notice {
+		return fieldNoticesTopic, r.noticesTopic
 	}
-	if template != nil {
-		if topic, err = template.TryString(message); err != nil {
-			return "", interpolationFailed(field)
-		}
-		if !validTopic(topic) {
-			return "", fmt.Errorf("%s does not give a topic name: %s; replace other characters, or leave %[1]s unset", field, topicRule)
-		}
-		return topic, nil
-	}
-
-	topics, known := r.topics[e.table]
-	if !known {
-		if topics, err = newDefaultTopics(r.prefix, e.table); err != nil {
-			return "", err
-		}
-		r.topics[e.table] = topics
-	}
-	if e.notice {
-		return topics.notices, nil
-	}
-	return topics.rows, nil
+	return fieldTopic, r.topic
 }
 
-func (r *recorder) keyOf(e *entry, message *service.Message, event change.TextEvent) ([]byte, error) {
+func (r *recorder) topicOf(message *service.Message, event *change.Event) (string, error) {
+	notice := event.Op.IsNotice()
+	field, template := r.templateFor(notice)
+	if template == nil {
+		topics, err := r.defaultsOf(event.Table)
+		if notice {
+			return topics.notices, err
+		}
+		return topics.rows, err
+	}
+	topic, err := template.TryString(message)
+	if err != nil {
+		return "", interpolationFailed(field)
+	}
+	if !validTopic(topic) {
+		return "", notATopic(field)
+	}
+	return topic, nil
+}
+
+func notATopic(field string) error {
+	return fmt.Errorf("%s does not give a topic name: %s; replace other characters, or leave %[1]s unset", field, topicRule)
+}
+
+func (r *recorder) defaultsOf(table *change.Table) (defaultTopics, error) {
+	if topics, known := r.topics[table]; known {
+		return topics, nil
+	}
+	topics, err := newDefaultTopics(r.prefix, table)
+	if err == nil {
+		r.topics[table] = topics
+	}
+	return topics, err
+}
+
+func (r *recorder) keyOf(message *service.Message, event *change.Event) ([]byte, error) {
 	switch {
-	case e.notice:
-		// Compaction then keeps the last notice of each kind, and a heartbeat never replaces a gap.
-		return encodeKey([]keyColumn{
-			{"schema", string(appendText(nil, e.table.Schema))},
-			{"table", string(appendText(nil, e.table.Name))},
-			{"op", string(appendText(nil, string(event.Op)))},
-		}), nil
+	case event.Op.IsNotice():
+		return noticeKey(event), nil
 	case r.key != nil:
 		key, err := r.key.TryBytes(message)
 		if err != nil {
@@ -153,10 +180,10 @@ func (r *recorder) keyOf(e *entry, message *service.Message, event change.TextEv
 			return nil, fmt.Errorf("%s gives nothing for a message with the operation %s; make it read a field that every operation has", fieldKey, event.Op)
 		}
 		return key, nil
-	case e.table.Stream.Format == change.Envelope:
+	case event.Table.Stream.Format == change.Envelope:
 		return envelopeKey(event)
 	}
-	return rowKey(message, e.Value, e.table, event.Op)
+	return rowKey(event)
 }
 
 // interpolationFailed leaves out Bloblang's error, which quotes values.

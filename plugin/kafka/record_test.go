@@ -11,14 +11,16 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/conf"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
 func entriesOf(t *testing.T, fields string, batch ...*service.Message) ([]entry, error) {
-	conf, err := spec().ParseYAML("brokers: []\n"+fields, nil)
+	parsed, err := spec().ParseYAML("brokers: []\n"+fields, nil)
 	require.NoError(t, err)
-	r, err := parseRecorder(conf)
-	require.NoError(t, err)
+	reader := conf.NewReader(parsed)
+	r := readRecorder(reader)
+	require.NoError(t, reader.Err())
 	entries, _, err := r.entries(batch)
 	return entries, err
 }
@@ -93,6 +95,8 @@ func TestUnusableMessagesAreRejectedWithoutTheirValues(t *testing.T) {
 		{"", messageOf(tableOf("t", change.Envelope, "id", "n"), change.Delete, `{"op":"delete","position":"1","key":`+good+`}`), "has lost a column of (id, n)"},
 		{"", row(change.Insert, good+"\n"+good), "no longer JSON"},
 		{"", row(change.Insert, ""), "the message is empty"},
+		{"key: k", mapped(t, row(change.Insert, good), `root.f = "NaN".number()`), "JSON cannot hold"},
+		{"key: k", row("", good), "operation metadata"},
 		{"", row("", good), "operation metadata"},
 		{"", messageOf(unordered, change.Insert, good), "allow_unordered"},
 		{"topic: ${! this.id }", row(change.Insert, good), "topic does not give a topic name"},

@@ -2,21 +2,23 @@
 package kafka
 
 import (
-	"cmp"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/redpanda-data/benthos/v4/public/service"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/conf"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
+
+const outputName = "cdc_kafka"
 
 const (
 	fieldBrokers         = "brokers"
@@ -44,18 +46,27 @@ const (
 	leastRequestBytes = 100 << 20
 )
 
+var (
+	compressions = []string{"none", "snappy", "lz4", "zstd", "gzip"}
+	mechanisms   = []string{"none", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"}
+)
+
 var codecs = map[string]kgo.CompressionCodec{
 	"none": kgo.NoCompression(), "snappy": kgo.SnappyCompression(), "lz4": kgo.Lz4Compression(),
 	"zstd": kgo.ZstdCompression(), "gzip": kgo.GzipCompression(),
 }
 
 func init() {
-	service.MustRegisterBatchOutput("cdc_kafka", spec(),
-		func(conf *service.ParsedConfig, resources *service.Resources) (service.BatchOutput, service.BatchPolicy, int, error) {
-			out, err := newOutput(conf, resources.Logger())
+	service.MustRegisterBatchOutput(outputName, spec(),
+		func(parsed *service.ParsedConfig, resources *service.Resources) (service.BatchOutput, service.BatchPolicy, int, error) {
+			out, err := newOutput(parsed, resources.Logger())
+			if err != nil {
+				return nil, service.BatchPolicy{}, 0, err
+			}
 			// A second batch in flight could overtake the first.
-			return out, service.BatchPolicy{}, 1, err
+			return sink.Reporting(sink.Name(outputName, resources), out, resources.Logger()), service.BatchPolicy{}, 1, nil
 		})
+	sink.RegisterInspector(outputName, openInspector)
 }
 
 func spec() *service.ConfigSpec {
@@ -78,7 +89,7 @@ func spec() *service.ConfigSpec {
 				Description("Follow a delete with a record that has its key and no value, so that compaction removes the key."),
 			service.NewBoolField(fieldAllowUnordered).Default(false).Advanced().
 				Description("Accept an input with `max_in_flight` above 1, whose changes to one key can arrive out of order."),
-			service.NewStringEnumField(fieldCompression, "none", "snappy", "lz4", "zstd", "gzip").Default("snappy").
+			service.NewStringEnumField(fieldCompression, compressions...).Default("snappy").
 				Description("How record batches are compressed."),
 			service.NewStringField(fieldMaxMessageBytes).Default("1MB").Advanced().
 				Description("The largest record batch, and so the largest record. Keep it within the topics' `max.message.bytes`."),
@@ -87,129 +98,83 @@ func spec() *service.ConfigSpec {
 			service.NewStringField(fieldClientID).Default("mssql_cdc").Advanced().Description("The name that brokers see."),
 			service.NewTLSToggledField(fieldTLS),
 			service.NewObjectField(fieldSASL,
-				service.NewStringEnumField(fieldMechanism, "none", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512").Default("none").Description("How to log in."),
+				service.NewStringEnumField(fieldMechanism, mechanisms...).Default("none").Description("How to log in."),
 				service.NewStringField(fieldUsername).Default("").Description("The user's name."),
 				service.NewStringField(fieldPassword).Default("").Secret().Description("The user's password."),
 			).Description("The login."),
 		)
 }
 
-func parseRecorder(conf *service.ParsedConfig) (*recorder, error) {
-	topic, topicErr := parseTopic(conf, fieldTopic)
-	noticesTopic, noticesErr := parseTopic(conf, fieldNoticesTopic)
-	prefix, prefixErr := parsePrefix(conf)
-	key, keyErr := optionalInterpolation(conf, fieldKey)
-	tombstones, tombstonesErr := conf.FieldBool(fieldTombstones)
-	allowUnordered, unorderedErr := conf.FieldBool(fieldAllowUnordered)
-	maxBytes, sizeErr := parseMaxBytes(conf)
-	return &recorder{
-		topic: topic, noticesTopic: noticesTopic, prefix: prefix, key: key,
-		tombstones: tombstones, allowUnordered: allowUnordered, maxBytes: maxBytes,
-		topics: map[*change.Table]defaultTopics{},
-	}, errors.Join(topicErr, noticesErr, prefixErr, keyErr, tombstonesErr, unorderedErr, sizeErr)
-}
-
-func optionalInterpolation(conf *service.ParsedConfig, field string) (*service.InterpolatedString, error) {
-	if !conf.Contains(field) {
-		return nil, nil
+func readRecorder(fields *conf.Reader) *recorder {
+	r := &recorder{
+		topic:          readTopic(fields, fieldTopic),
+		noticesTopic:   readTopic(fields, fieldNoticesTopic),
+		prefix:         fields.String(fieldTopicPrefix),
+		key:            fields.Interpolated(fieldKey),
+		tombstones:     fields.Bool(fieldTombstones),
+		allowUnordered: fields.Bool(fieldAllowUnordered),
+		maxBytes:       fields.Size(leastMessageBytes, mostMessageBytes, fieldMaxMessageBytes),
+		topics:         map[*change.Table]defaultTopics{},
 	}
-	return conf.FieldInterpolatedString(field)
+	if r.prefix != "" {
+		fields.Check(checkPrefix(r.prefix))
+	}
+	return r
 }
 
-func parseTopic(conf *service.ParsedConfig, field string) (*service.InterpolatedString, error) {
-	topic, err := optionalInterpolation(conf, field)
+func readTopic(fields *conf.Reader, field string) *service.InterpolatedString {
+	topic := fields.Interpolated(field)
 	if topic == nil {
-		return nil, err
+		return nil
 	}
 	if name, static := topic.Static(); static && !validTopic(name) {
-		return nil, fmt.Errorf("%s: %q is not a topic name: %s", field, name, topicRule)
+		fields.Check(fmt.Errorf("%q is not a topic name: %s", name, topicRule), field)
 	}
-	return topic, nil
+	return topic
 }
 
-// parsePrefix returns "" for the default.
-func parsePrefix(conf *service.ParsedConfig) (string, error) {
-	if !conf.Contains(fieldTopicPrefix) {
-		return "", nil
-	}
-	prefix, err := conf.FieldString(fieldTopicPrefix)
-	if prefix == "" {
-		return "", err
-	}
-	return prefix, checkPrefix(prefix)
-}
-
-func parseMaxBytes(conf *service.ParsedConfig) (int, error) {
-	text, err := conf.FieldString(fieldMaxMessageBytes)
-	if err != nil {
-		return 0, err
-	}
-	// The parser drops commas, so 1,5MB would be ten times what was meant.
-	size, err := humanize.ParseBytes(text)
-	if err != nil || size < leastMessageBytes || size > mostMessageBytes || strings.Contains(text, ",") {
-		return 0, fmt.Errorf("%s: %q is not a size from 1KiB to 512MiB", fieldMaxMessageBytes, text)
-	}
-	return int(size), nil
-}
-
-// parseClient returns the client options that the config decides.
-func parseClient(conf *service.ParsedConfig, maxBytes int, log *service.Logger) ([]kgo.Opt, error) {
-	entries, brokersErr := conf.FieldStringList(fieldBrokers)
-	compression, compressionErr := conf.FieldString(fieldCompression)
-	timeout, timeoutErr := conf.FieldDuration(fieldTimeout)
-	clientID, clientErr := conf.FieldString(fieldClientID)
-	tlsConfig, useTLS, tlsErr := conf.FieldTLSToggled(fieldTLS)
-	login, loginErr := parseLogin(conf.Namespace(fieldSASL))
-	if err := errors.Join(brokersErr, compressionErr, timeoutErr, clientErr, tlsErr, loginErr); err != nil {
-		return nil, err
-	}
-	brokers := strings.Fields(strings.ReplaceAll(strings.Join(entries, ","), ",", " "))
+// readClient returns the client options that the config decides.
+func readClient(fields *conf.Reader, maxBytes int, log *service.Logger) []kgo.Opt {
+	brokers := strings.Fields(strings.ReplaceAll(strings.Join(fields.Strings(fieldBrokers), ","), ",", " "))
 	if len(brokers) == 0 || strings.ContainsAny(strings.Join(brokers, ""), "/@") {
-		return nil, fmt.Errorf("%s: give at least one broker, as host:port with no scheme or login", fieldBrokers)
+		fields.Check(errors.New("give at least one broker, as host:port with no scheme or login"), fieldBrokers)
 	}
-	codec, known := codecs[compression]
-	if !known {
-		return nil, fmt.Errorf("%s: %q is not none, snappy, lz4, zstd or gzip", fieldCompression, compression)
-	}
-
 	options := []kgo.Opt{
 		kgo.SeedBrokers(brokers...),
-		kgo.ClientID(clientID),
-		kgo.ProducerBatchCompression(codec),
-		kgo.RecordDeliveryTimeout(timeout),
+		kgo.ClientID(fields.String(fieldClientID)),
+		kgo.ProducerBatchCompression(codecs[fields.Choice(compressions, fieldCompression)]),
+		kgo.RecordDeliveryTimeout(fields.Duration(time.Second, fieldTimeout)),
 		kgo.ProducerBatchMaxBytes(int32(maxBytes)),
 		kgo.BrokerMaxWriteBytes(int32(max(leastRequestBytes, 2*maxBytes))),
 	}
-	if useTLS {
-		// Benthos gives nil for a config that has only defaults.
-		options = append(options, kgo.DialTLSConfig(cmp.Or(tlsConfig, &tls.Config{})))
+	tlsConfig := fields.TLS(fieldTLS)
+	if tlsConfig != nil {
+		options = append(options, kgo.DialTLSConfig(tlsConfig))
 	}
-	if login != nil {
-		if login.Name() == "PLAIN" && !useTLS {
+	if login := readLogin(fields); login != nil {
+		if login.Name() == "PLAIN" && tlsConfig == nil {
 			log.Warn("SASL PLAIN without TLS sends the password in clear text. Set tls.enabled: true.")
 		}
 		options = append(options, kgo.SASL(login))
 	}
-	return options, nil
+	return options
 }
 
-// parseLogin returns nil if there is no login.
-func parseLogin(conf *service.ParsedConfig) (sasl.Mechanism, error) {
-	mechanism, mechanismErr := conf.FieldString(fieldMechanism)
-	user, userErr := conf.FieldString(fieldUsername)
-	password, passwordErr := conf.FieldString(fieldPassword)
-	if err := errors.Join(mechanismErr, userErr, passwordErr); err != nil {
-		return nil, err
-	}
-	switch complete := user != "" && password != ""; {
+// readLogin returns nil if there is no login.
+func readLogin(fields *conf.Reader) sasl.Mechanism {
+	mechanism := fields.Choice(mechanisms, fieldSASL, fieldMechanism)
+	user, password := fields.String(fieldSASL, fieldUsername), fields.String(fieldSASL, fieldPassword)
+	complete := user != "" && password != ""
+	switch {
 	case mechanism == "none" && user == "" && password == "":
-		return nil, nil
+		return nil
 	case complete && mechanism == "PLAIN":
-		return plain.Auth{User: user, Pass: password}.AsMechanism(), nil
+		return plain.Auth{User: user, Pass: password}.AsMechanism()
 	case complete && mechanism == "SCRAM-SHA-256":
-		return scram.Auth{User: user, Pass: password}.AsSha256Mechanism(), nil
+		return scram.Auth{User: user, Pass: password}.AsSha256Mechanism()
 	case complete && mechanism == "SCRAM-SHA-512":
-		return scram.Auth{User: user, Pass: password}.AsSha512Mechanism(), nil
+		return scram.Auth{User: user, Pass: password}.AsSha512Mechanism()
 	}
-	return nil, errors.New("sasl: a login needs a mechanism (PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512), a username and a password")
+	fields.Check(errors.New("a login needs a mechanism (PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512), a username and a password"), fieldSASL)
+	return nil
 }
