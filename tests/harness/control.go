@@ -56,6 +56,11 @@ func (s *Server) OnRequest(hook func(standin.Request) standin.Fault) {
 // OnLogin needs the stand-in.
 func (s *Server) OnLogin(hook func(login string) standin.Fault) { s.standIn("hooks").OnLogin(hook) }
 
+// HoldScan needs the stand-in.
+func (s *Server) HoldScan(database string) (release func()) {
+	return s.standIn("way to hold a scan open").HoldScan(database)
+}
+
 // DropConnections needs the stand-in.
 func (s *Server) DropConnections() { s.standIn("sockets").DropConnections() }
 

@@ -81,6 +81,10 @@ func inDatabase(address url.URL, database string) string {
 
 func (s *Server) createDatabase(options standin.Options) {
 	s.t.Helper()
+	collate := ""
+	if options.Collation != "" {
+		collate, options.Collation = " COLLATE "+options.Collation, ""
+	}
 	if options != (standin.Options{}) {
 		NeedStandIn(s.t, "options")
 	}
@@ -88,7 +92,7 @@ func (s *Server) createDatabase(options standin.Options) {
 	require.NoError(s.t, connectExternal(), dsnVariable)
 	s.address, s.Zone, s.suffix = external.address, external.zone, "_"+strings.ToLower(rand.Text()[:10])
 	s.Database += s.suffix
-	s.administer(external.master, "CREATE DATABASE "+s.Database)
+	s.administer(external.master, "CREATE DATABASE "+s.Database+collate)
 	// That also removes the database's jobs.
 	s.t.Cleanup(func() { s.exclusively("DROP DATABASE " + s.Database) })
 }

@@ -142,6 +142,23 @@ func OnBothPaths(t *testing.T, test func(t *testing.T, path Path)) {
 	}
 }
 
+// OnEachSeqvalShape runs a test once for each way in which the stand-in can number a bulk key update, in parallel.
+// The External server has its own way, so there the test runs once.
+func OnEachSeqvalShape(t *testing.T, test func(t *testing.T, options standin.Options)) {
+	if External() {
+		test(t, standin.Options{})
+		return
+	}
+	for name, shape := range map[string]standin.Seqvals{
+		"shared": standin.SeqvalsShared, "interleaved": standin.SeqvalsInterleaved, "in_order": standin.SeqvalsInOrder,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, standin.Options{KeyUpdateSeqvals: shape})
+		})
+	}
+}
+
 // Table creates dbo.<name> with the instance dbo_<name>, and gives Reader just
 // the grants for the path. `options` are more arguments of sp_cdc_enable_table.
 func (s *Server) Table(path Path, name, columns string, options ...string) {

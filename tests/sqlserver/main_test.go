@@ -49,8 +49,25 @@ type database struct {
 // empty also makes the test parallel.
 func empty(t *testing.T) database {
 	t.Helper()
+	return emptyWith(t, standin.Options{})
+}
+
+func emptyWith(t *testing.T, options standin.Options) database {
+	t.Helper()
 	t.Parallel()
-	return enter(t, harness.Start(t, standin.Options{}))
+	return enter(t, harness.Start(t, options))
+}
+
+// needVersion skips the test on an older SQL Server. The stand-in has the features of every version.
+func (db database) needVersion(year int) {
+	db.admin.t.Helper()
+	if strings.Contains(db.admin.value("@@VERSION"), "(stand-in)") {
+		return
+	}
+	major := map[int]int{2019: 15, 2022: 16, 2025: 17}[year]
+	if db.admin.value(fmt.Sprintf("IIF(CAST(SERVERPROPERTY('ProductMajorVersion') AS int) < %d, 1, 0)", major)) == "1" {
+		harness.Skip(db.admin.t, fmt.Sprintf("needs SQL Server %d or later", year))
+	}
 }
 
 func enter(t *testing.T, s *harness.Server) database {
@@ -61,7 +78,11 @@ func enter(t *testing.T, s *harness.Server) database {
 // withTable has dbo.t, which capture has reached. The reader may select from it and from its change table.
 func withTable(t *testing.T, columns string, options ...string) database {
 	t.Helper()
-	db := empty(t)
+	return empty(t).with(columns, options...)
+}
+
+func (db database) with(columns string, options ...string) database {
+	db.admin.t.Helper()
 	db.Table(harness.ChangeTable, "t", columns, options...)
 	db.Capture()
 	return db

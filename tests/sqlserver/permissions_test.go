@@ -94,3 +94,30 @@ func TestWrongPasswordIsMsg18456Alone(t *testing.T) {
 	err := db.Open(strings.Replace(db.ReaderURL(), harness.ReaderPassword, "wrong", 1)).Ping()
 	assert.Subset(t, []int32{18456}, errorNumbers(t, err))
 }
+
+func TestWrongColumnIsReportedBeforeAMissingGrant(t *testing.T) {
+	withLeastGrants(t).reader.expectError(207, "SELECT TOP (0) id, absent FROM cdc.dbo_t_CT")
+}
+
+func TestLoginCanAskWhatItMaySelect(t *testing.T) {
+	db := withLeastGrants(t)
+	db.reader.expect("SELECT HAS_PERMS_BY_NAME(N'[dbo].[t]', 'OBJECT', 'SELECT'), HAS_PERMS_BY_NAME(N'cdc.dbo_t_CT', 'OBJECT', 'SELECT'), "+
+		"HAS_PERMS_BY_NAME(N'dbo.absent', 'OBJECT', 'SELECT'), HAS_PERMS_BY_NAME(N'cdc', 'SCHEMA', 'SELECT')", "1|0|0|0")
+}
+
+func TestChangeTableIsInTheCatalogOnlyWithItsGrant(t *testing.T) {
+	db := withLeastGrants(t)
+	const columns = "SELECT name FROM sys.columns WHERE object_id = OBJECT_ID(N'cdc.dbo_t_CT') AND column_id > 5 ORDER BY column_id"
+	db.reader.expect(columns)
+	db.reader.expect("SELECT TYPE_NAME(user_type_id) FROM sys.columns WHERE object_id = OBJECT_ID(N'cdc.fn_cdc_get_all_changes_dbo_t') AND name = N'v'", "varchar")
+	db.Exec("GRANT SELECT ON cdc.dbo_t_CT TO reader")
+	db.reader.expect(columns, "id", "v", "__$command_id")
+}
+
+func TestScanSessionsNeedViewDatabaseState(t *testing.T) {
+	db := withLeastGrants(t)
+	const captured = "SELECT DISTINCT 1 FROM sys.dm_cdc_log_scan_sessions WHERE session_id > 0 AND tran_count > 0 AND scan_phase = N'Done'"
+	db.reader.expectError(297, captured)
+	db.Exec("GRANT VIEW DATABASE STATE TO reader")
+	db.reader.expect(captured, "1")
+}

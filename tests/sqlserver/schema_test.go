@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/harness"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin"
 )
 
 func TestAddedColumnIsNotCaptured(t *testing.T) {
@@ -100,10 +101,57 @@ func TestTruncateIsRefused(t *testing.T) {
 
 func TestInstanceFollowsItsTableThroughARename(t *testing.T) {
 	db := withTable(t, idAndValue)
-	db.NeedSQLServer("sp_rename")
 	id := db.reader.columns(listInstances, 4)[0]
 	db.Exec("EXEC sp_rename N'dbo.t', N'u'")
 	db.Commit("INSERT u VALUES (1, 'a')")
 	assert.Equal(t, []string{"u|dbo_t|" + id}, db.reader.columns(listInstances, 1, 2, 4))
 	db.reader.expect("SELECT id FROM "+allChanges(minLSN, maxLSN), "1")
+}
+
+func TestOnlyAColumnThatIsNotCapturedCanBeRenamed(t *testing.T) {
+	db := withTable(t, idAndValue+", left_out int", "@captured_column_list = N'id, v'")
+	db.admin.expectError(4928, "EXEC sp_rename N'dbo.t.v', N'w', 'COLUMN'")
+	db.Exec("EXEC sp_rename N'dbo.t.left_out', N'other', 'COLUMN'")
+	db.reader.expect("SELECT name FROM sys.columns"+ofTheTable+" ORDER BY column_id", "id", "v", "other")
+}
+
+const listDDL = "EXEC sys.sp_cdc_get_ddl_history @capture_instance = N'dbo_t'"
+
+func TestNarrowerScaleRoundsStoredValuesAndLeavesOnlyARowOfDDLHistory(t *testing.T) {
+	db := withTable(t, "id int PRIMARY KEY, price decimal(9,3)")
+	inserted := db.commit("INSERT t VALUES (1, 1.236)")
+	const alter = "ALTER TABLE t ALTER COLUMN price decimal(9,2)"
+	db.Exec(alter)
+	db.reader.expect(listDDL)
+	later := db.commit("INSERT t VALUES (2, 2)")
+
+	db.reader.expect("SELECT CAST(price AS varchar(9)) FROM t WHERE id = 1", "1.24")
+	db.reader.expect("SELECT __$operation, CAST(price AS varchar(9)) FROM cdc.dbo_t_CT WHERE id = 1", "2|1.24")
+	require.Equal(t, []string{"dbo_t|true|" + alter}, db.reader.columns(listDDL, 2, 3, 4))
+	assert.IsIncreasing(t, []string{inserted, db.reader.columns(listDDL, 5)[0], later})
+}
+
+func TestAddedColumnIsInTheDDLHistoryAndMovesTheModifyDate(t *testing.T) {
+	db := withTable(t, idAndValue)
+	const modifyDate, alter = "modify_date FROM sys.tables" + ofTheTable, "ALTER TABLE t ADD c int"
+	before := db.reader.clock(modifyDate)
+	db.AdvanceClock(100 * time.Millisecond)
+	db.Exec(alter)
+	db.Commit("INSERT t VALUES (1, 'a', 5)")
+	assert.Equal(t, []string{"false|" + alter}, db.reader.columns(listDDL, 3, 4))
+	assert.True(t, db.reader.clock(modifyDate).After(before))
+	db.reader.expectError(229, "SELECT ddl_command FROM cdc.ddl_history")
+}
+
+func TestCaseSensitiveDatabaseTellsNamesApart(t *testing.T) {
+	db := emptyWith(t, standin.Options{Collation: "Latin1_General_100_CS_AS"}).with("id int PRIMARY KEY, v varchar(9), V int")
+	db.reader.expectError(208, "SELECT id FROM dbo.T")
+	db.reader.expectError(207, "SELECT ID FROM dbo.t")
+	db.reader.expect("SELECT sys.fn_cdc_get_min_lsn(N'DBO_T')", zeroLSN)
+	db.Table(harness.ChangeTable, "T", "id int PRIMARY KEY")
+	db.Commit("INSERT t VALUES (1, 'a', 5); INSERT T VALUES (2)")
+	db.reader.expect("SELECT id, v, V FROM cdc.dbo_t_CT", "1|a|5")
+	db.reader.expect("SELECT id FROM cdc.dbo_T_CT", "2")
+	db.reader.expect("SELECT id FROM dbo.t WHERE v = 'A'")
+	db.reader.expect("SELECT column_id FROM sys.columns"+ofTheTable+" AND name = N'V'", "3")
 }

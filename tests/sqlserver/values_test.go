@@ -128,10 +128,7 @@ func TestCastToNvarcharDecodesTheColumnsCodePage(t *testing.T) {
 		t.Run(collation, func(t *testing.T) {
 			db := empty(t)
 			if strings.HasSuffix(collation, "UTF8") {
-				db.NeedSQLServer("UTF-8 collations")
-				if db.admin.value("COUNT(*) FROM sys.fn_helpcollations() WHERE name = '"+collation+"'") == "0" {
-					harness.Skip(t, "needs SQL Server 2019 or later")
-				}
+				db.needVersion(2019)
 			}
 			db.Exec("CREATE TABLE t (v varchar(6) COLLATE %s); INSERT t VALUES (N'%s')", collation, text)
 			db.admin.expect("SELECT CAST(v AS nvarchar(6)) FROM t", text)
@@ -142,13 +139,4 @@ func TestCastToNvarcharDecodesTheColumnsCodePage(t *testing.T) {
 func TestTextsizeCutsLargeValuesInBytes(t *testing.T) {
 	rows := empty(t).reader.rows("SET TEXTSIZE 6; SELECT CAST(@p1 AS nvarchar(max)), CAST(0x0102030405060708 AS varbinary(max)), CAST(@p1 AS nvarchar(8))", "abcdefgh")
 	assert.Equal(t, []string{"abc|0x010203040506|abcdefgh"}, rows)
-}
-
-func TestMaskedColumnIsFlaggedAndMaskedInTheChangeTable(t *testing.T) {
-	db := empty(t)
-	db.NeedSQLServer("data masks")
-	db.Table(harness.ChangeTable, "t", "id int PRIMARY KEY, v nvarchar(max) MASKED WITH (FUNCTION = 'default()')")
-	db.Commit("INSERT t VALUES (1, N'secret')")
-	db.reader.expect("SELECT name FROM sys.columns"+ofTheTable+" AND is_masked = 1", "v")
-	db.reader.expect("SELECT v FROM cdc.dbo_t_CT", "xxxx")
 }

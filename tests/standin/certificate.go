@@ -8,7 +8,9 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"net"
+	"slices"
 	"time"
 )
 
@@ -38,4 +40,12 @@ func selfSignedTLS() (config *tls.Config, certificatePEM []byte, err error) {
 		MaxVersion:                  tls.VersionTLS12,
 		DynamicRecordSizingDisabled: true,
 	}, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), nil
+}
+
+// requireSHA1 closes the socket without an alert, as a server does that has no signature in common with the client.
+func requireSHA1(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	if slices.Contains(hello.SignatureSchemes, tls.PKCS1WithSHA1) {
+		return nil, nil
+	}
+	return nil, errors.Join(errors.New("the client accepts no SHA-1 signature"), hello.Conn.Close())
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/engine"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqltype"
 )
 
 const (
@@ -39,11 +40,49 @@ type Options struct {
 	NoTimeZoneID bool
 	// NullBitsInDeletes records NULL for NOT NULL bit columns in delete rows, as some servers do.
 	NullBitsInDeletes bool
+	// Collation is that of the database shop. A case-sensitive one makes names so too.
+	Collation string
+	// LogTimeZone is that of the clock that dates commits. The default is TimeZone.
+	LogTimeZone *time.Location
+	// EngineEdition is what SERVERPROPERTY reports, and changes nothing else. The default is 3; Azure SQL Database is 5.
+	EngineEdition int
+	// NoIdleMappingRows keeps the max LSN still while nothing is committed.
+	NoIdleMappingRows bool
+	// NullStartLSN makes a new instance's start_lsn NULL until the next scan.
+	NullStartLSN bool
+	// NoCommandID makes a build from before KB3030352: change tables lack __$command_id, and net changes go by __$seqval.
+	NoCommandID bool
+	// KeyUpdateSeqvals is how an update of several rows' keys numbers its deletes and inserts.
+	KeyUpdateSeqvals Seqvals
+	// RecoveryStatus is how sys.database_recovery_status answers.
+	RecoveryStatus RecoveryStatus
+	// SHA1Handshake makes the server hang up on a client that accepts no SHA-1 signature in the TLS handshake.
+	SHA1Handshake bool
 	// RowsPerSecond limits the result rows that each connection sends. The default is no limit.
 	RowsPerSecond int
 	// Latency is added to every request.
 	Latency time.Duration
 }
+
+// Seqvals is a value of Options.KeyUpdateSeqvals.
+type Seqvals = engine.Seqvals
+
+// In the first two, the order of seqvals contradicts that of the command ids.
+const (
+	SeqvalsShared      = engine.SeqvalsShared      // a row's delete and insert have the same
+	SeqvalsInterleaved = engine.SeqvalsInterleaved // each delete, and then its insert, has its own
+	SeqvalsInOrder     = engine.SeqvalsInOrder     // all the deletes and then all the inserts have their own
+)
+
+// RecoveryStatus is a value of Options.RecoveryStatus.
+type RecoveryStatus = engine.RecoveryStatus
+
+// The view has a row for each database, has none, or raises Msg 229.
+const (
+	RecoveryStatusShown   = engine.RecoveryStatusShown
+	RecoveryStatusEmpty   = engine.RecoveryStatusEmpty
+	RecoveryStatusRefused = engine.RecoveryStatusRefused
+)
 
 // Server is a running stand-in. Its methods are safe for concurrent use.
 type Server struct {
@@ -71,10 +110,17 @@ func Start(options Options) (*Server, error) {
 		return nil, errors.New("the row rate and the latency cannot be negative")
 	}
 	s := &Server{latency: options.Latency, connections: map[*connection]struct{}{}}
-	var err error
+	var collation *sqltype.Collation
+	err := catch(func() { collation = sqltype.CollationNamed(cmp.Or(options.Collation, sqltype.DefaultCollation.Name)) })
+	if err != nil {
+		return nil, err
+	}
 	if !options.NoTLS {
 		if s.tls, s.certificatePEM, err = selfSignedTLS(); err != nil {
 			return nil, fmt.Errorf("making a certificate: %w", err)
+		}
+		if options.SHA1Handshake {
+			s.tls.GetConfigForClient = requireSHA1
 		}
 	}
 	if s.listener, err = net.Listen("tcp", cmp.Or(options.Listen, "127.0.0.1:0")); err != nil {
@@ -86,6 +132,14 @@ func Start(options Options) (*Server, error) {
 		NoTimeZoneID:      options.NoTimeZoneID,
 		NullBitsInDeletes: options.NullBitsInDeletes,
 		RowsPerSecond:     options.RowsPerSecond,
+		Collation:         collation,
+		LogTimeZone:       cmp.Or(options.LogTimeZone, options.TimeZone, time.UTC),
+		EngineEdition:     cmp.Or(options.EngineEdition, 3),
+		NullStartLSN:      options.NullStartLSN,
+		NoIdleMappingRows: options.NoIdleMappingRows,
+		NoCommandID:       options.NoCommandID,
+		KeyUpdateSeqvals:  options.KeyUpdateSeqvals,
+		RecoveryStatus:    options.RecoveryStatus,
 	}, firstDatabase)
 
 	ctx, stop := context.WithCancel(context.Background())
@@ -159,6 +213,11 @@ func (s *Server) AdvanceClock(d time.Duration) { s.engine.AdvanceClock(d) }
 func (s *Server) SetReadOnly(database string, readOnly bool) {
 	s.engine.SetReadOnly(database, readOnly)
 }
+
+// HoldScan acts as if the capture job's transaction were open, until release is called. Whatever needs the newest row of
+// cdc.lsn_time_mapping waits: the max and min LSN, the query functions, and a read of the mapping that reaches its end.
+// It panics if there is no such database.
+func (s *Server) HoldScan(database string) (release func()) { return s.engine.HoldScan(database) }
 
 // DropConnections closes every client's socket.
 func (s *Server) DropConnections() {

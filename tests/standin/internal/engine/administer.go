@@ -69,19 +69,23 @@ func (s *Session) use(name string) {
 }
 
 func (s *Session) createDatabase(node *ast.CreateDatabaseStatement) {
-	if len(node.Options) > 0 || node.Collation != nil && sqltype.CollationNamed(node.Collation.Value) != sqltype.DefaultCollation {
+	if len(node.Options) > 0 {
 		panic(sqlerr.Unmodelled("the options of CREATE DATABASE"))
 	}
-	s.engine.addDatabase(node.DatabaseName.Value)
+	collation := sqltype.DefaultCollation
+	if node.Collation != nil {
+		collation = sqltype.CollationNamed(node.Collation.Value)
+	}
+	s.engine.addDatabase(node.DatabaseName.Value, collation)
 }
 
-func (e *Engine) addDatabase(name string) *database {
+func (e *Engine) addDatabase(name string, collation *sqltype.Collation) *database {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.databases[fold(name)] != nil {
 		panic(sqlerr.Statement(1801, "Database '%s' already exists. Choose a different database name.", name).Level(16, 3))
 	}
-	e.databases[fold(name)] = newDatabase(e, name)
+	e.databases[fold(name)] = newDatabase(e, name, collation)
 	return e.databases[fold(name)]
 }
 
@@ -195,7 +199,7 @@ func (c *compiler) restore(node *ast.RestoreStatement) {
 		panic(sqlerr.Statement(3102, "RESTORE cannot process database '%s' because it is in use by this session. "+
 			"It is recommended that the master database be used when performing this operation.", name))
 	case db == nil:
-		db = c.engine.addDatabase(name)
+		db = c.engine.addDatabase(name, saved.contents.catalog.collation)
 	}
 
 	c.engine.disconnectOthers(db, c.Session)
@@ -206,6 +210,7 @@ func (c *compiler) restore(node *ast.RestoreStatement) {
 	db.contents.Store(saved.contents)
 	db.lastLSN, db.log = saved.lastLSN, slices.Clone(saved.log)
 	db.rowVersion.Store(saved.rowVersion)
+	db.fork, db.scans = newGUID(), nil
 	db.singleUser.Store(false)
 	if keep || fold(name) == fold(saved.databaseName) {
 		db.capture.Store(saved.capture.restored())

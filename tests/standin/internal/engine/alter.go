@@ -11,7 +11,7 @@ import (
 )
 
 // alter changes a copy of a table's definition, and rebuilds its rows to fit. None of that is captured.
-func (d definer) alter(name *ast.SchemaObjectName, edit func(*table)) {
+func (d definer) alter(name *ast.SchemaObjectName, edit func(*table)) *table {
 	old := d.mustFindTable(d.nameOf(name))
 	t := old.clone()
 	edit(t)
@@ -19,7 +19,7 @@ func (d definer) alter(name *ast.SchemaObjectName, edit func(*table)) {
 	oldRows, builder := d.contents.rows[t.number()], d.newRowBuilder(t)
 	rows := noRows(t)
 	rows.lastRowNumber, rows.counted = oldRows.lastRowNumber, oldRows.counted
-	editor := editTable(t, rows)
+	editor := d.editTable(t, rows)
 	var current sqltype.Row
 	fillers := make([]expr, len(t.columns))
 	for i, col := range t.columns {
@@ -47,8 +47,9 @@ func (d definer) alter(name *ast.SchemaObjectName, edit func(*table)) {
 		}
 		editor.insert(builder.pack(values))
 	}
-	d.catalog.putTable(t)
+	d.putTable(t)
 	d.contents.rows[t.number()] = editor.finish()
+	return t
 }
 
 func dependedOn(columnName string) *sqlerr.Error {
@@ -56,7 +57,9 @@ func dependedOn(columnName string) *sqlerr.Error {
 }
 
 func (t *table) isIndexed(col *column) bool {
-	return t.findIndex(func(x index) bool { return slices.Contains(x.slots, col.slot) }) != nil
+	return slices.ContainsFunc(t.indexes, func(x index) bool {
+		return slices.Contains(x.slots, col.slot) || slices.Contains(x.included, col.slot) || x.partitionSlot == col.slot
+	})
 }
 
 func (d definer) dropElements(t *table, elements []*ast.AlterTableDropTableElement) {
@@ -77,7 +80,7 @@ func (d definer) dropElements(t *table, elements []*ast.AlterTableDropTableEleme
 }
 
 func (t *table) dropColumn(name string) bool {
-	col := findColumn(t.columns, name)
+	col := t.names.findColumn(t.columns, name)
 	if col == nil {
 		return false
 	}
@@ -99,34 +102,44 @@ func (d definer) dropConstraint(t *table, name string) bool {
 	if x := t.indexNamed(name); x == nil || !x.constraint {
 		return false
 	}
-	for _, number := range d.capture.byTable[t.id] {
-		if strings.EqualFold(d.capture.instances[number].indexName, name) {
-			panic(sqlerr.Statement(3727, "Could not drop constraint '%s', because Change Data Capture uses it.", name))
-		}
+	if d.identifiesChanges(t, name) {
+		panic(sqlerr.Statement(3727, "Could not drop constraint '%s', because Change Data Capture uses it.", name))
 	}
-	t.indexes = slices.DeleteFunc(t.indexes, func(x index) bool { return strings.EqualFold(x.name, name) })
+	t.dropIndex(name)
 	return true
 }
 
+// alterTable is alter for the statements that the DDL history records.
+func (d definer) alterTable(name *ast.SchemaObjectName, edit func(*table)) {
+	d.tx.record(d.alter(name, edit), change{ddl: d.statement})
+}
+
 func (d definer) alterColumn(node *ast.AlterTableAlterColumnStatement) {
-	if node.DataType == nil {
-		panic(sqlerr.Unmodelled("ALTER COLUMN %s", node.AlterTableAlterColumnOption))
-	}
-	var altered *table
-	var retyped *column
-	d.alter(node.SchemaObjectName, func(t *table) {
-		col, typ := t.mustFindColumn(node.ColumnIdentifier.Value), collatedType(d.resolveType(node.DataType, 1).typ, node.Collation)
-		notNull := node.AlterTableAlterColumnOption == "NotNull"
-		onlyLonger := typ.Kind == col.typ.Kind && typ.Collation == col.typ.Collation && typ.Length > col.typ.Length && col.typ.Length > 0
-		if col.computed != nil || t.isIndexed(col) && (typ != col.typ && !onlyLonger || notNull != col.notNull) {
-			panic(dependedOn(col.name))
+	made := change{ddl: d.statement}
+	t := d.alter(node.SchemaObjectName, func(t *table) {
+		col := t.mustFindColumn(node.ColumnIdentifier.Value)
+		old := *col
+		switch option := node.AlterTableAlterColumnOption; {
+		case node.DataType != nil:
+			d.retype(t, col, node)
+		case option != "AddMaskingFunction" && option != "DropMaskingFunction":
+			panic(sqlerr.Unmodelled("ALTER COLUMN %s", option))
 		}
-		if typ != col.typ {
-			altered, retyped = t, col
+		// A column that is declared anew has the mask that is declared with it, or none.
+		col.mask = d.newMask(node.MaskingFunction, col.typ)
+		if col.typ != old.typ || col.mask != old.mask {
+			made.altered = col
 		}
-		col.typ, col.notNull = typ, notNull
 	})
-	if retyped != nil {
-		d.tx.record(altered, change{retyped: retyped})
+	d.tx.record(t, made)
+}
+
+func (d definer) retype(t *table, col *column, node *ast.AlterTableAlterColumnStatement) {
+	alias := d.resolveType(node.DataType, 1)
+	typ, notNull := d.columnType(alias.typ, node.Collation), node.AlterTableAlterColumnOption == "NotNull"
+	onlyLonger := typ.Kind == col.typ.Kind && typ.Collation == col.typ.Collation && typ.Length > col.typ.Length && col.typ.Length > 0
+	if col.computed != nil || t.isIndexed(col) && (typ != col.typ && !onlyLonger || notNull != col.notNull) {
+		panic(dependedOn(col.name))
 	}
+	col.typ, col.notNull, col.aliasID = typ, notNull, alias.id
 }

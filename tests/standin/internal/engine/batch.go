@@ -266,7 +266,7 @@ func (s *Session) command(b *batch, node ast.Statement) {
 	case *ast.ReconfigureStatement: // sp_configure accepts only what is in force already
 	default:
 		if !c.administer(node) {
-			s.define(node)
+			s.define(b, node)
 		}
 	}
 }

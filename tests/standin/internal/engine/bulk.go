@@ -32,7 +32,7 @@ func (e *Engine) BulkInsert(databaseName, tableName string, rows, perTransaction
 		defer s.db.mu.Unlock()
 		s.db.contents.Store(tx.contents)
 		for inserted := range slices.Chunk(in.inserted, perTransaction) {
-			tx.changes, tx.began = nil, e.now()
+			tx.changes, tx.began = nil, e.logNow()
 			tx.record(t, change{after: inserted})
 			s.db.appendToLog(tx)
 		}
@@ -87,7 +87,7 @@ func (e *Engine) ClearCommandIDs(databaseName, instanceName string) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	state := db.capture.Load().clone()
-	number, exists := state.byName[fold(instanceName)]
+	number, exists := state.instanceNamed(instanceName)
 	if !exists {
 		panic(unknownInstance(instanceName))
 	}

@@ -160,7 +160,7 @@ func (s *Session) call(nameParts []string, arguments []tds.Argument) (status int
 	if len(nameParts) == 3 {
 		db, nameParts = s.mustEnter(nameParts[0]), nameParts[1:]
 	}
-	name := s.nameFromParts(nameParts).key()
+	name := s.names().key(s.nameFromParts(nameParts))
 	p, known := procedures[name.name]
 	if !known && name.name != "sp_executesql" || name.schema != "sys" && name.schema != "dbo" {
 		panic(sqlerr.Statement(2812, "Could not find stored procedure '%s'.", strings.Join(nameParts, ".")).Level(16, 62))

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -27,10 +28,32 @@ type change struct {
 	table         int32
 	before, after []sqltype.Row
 	deferred      bool
-	retyped       *column // set, alone, by ALTER COLUMN
+	// ddl is the text of an ALTER TABLE, which has no rows. altered is the column whose type or mask it changed.
+	ddl     string
+	altered *column
 }
 
 func (c change) rowCount() int { return max(len(c.before), len(c.after)) }
+
+func (c change) isBulkKeyUpdate() bool { return c.deferred && len(c.before) > 1 }
+
+// lsnCount is how many seqvals a statement uses.
+func (c change) lsnCount(shape Seqvals) lsn {
+	if c.isBulkKeyUpdate() && shape != SeqvalsShared {
+		return 2 * lsn(c.rowCount())
+	}
+	return lsn(c.rowCount())
+}
+
+// Seqvals is how an update of several rows' keys numbers its deletes and inserts.
+type Seqvals uint8
+
+// In the first two, the order of seqvals contradicts that of the command ids.
+const (
+	SeqvalsShared      Seqvals = iota // a row's delete and insert have the same
+	SeqvalsInterleaved                // each delete, and then its insert, has its own
+	SeqvalsInOrder                    // all the deletes and then all the inserts have their own
+)
 
 // logRecord is a commit, or with no changes the enabling of an instance.
 type logRecord struct {
@@ -41,12 +64,12 @@ type logRecord struct {
 
 // appendToLog needs mu held. Each changed row takes an LSN, which becomes its seqval.
 func (db *database) appendToLog(tx *transaction) {
-	record := logRecord{begin: db.lastLSN + 1, began: tx.began, ended: db.engine.now()}
+	record := logRecord{begin: db.lastLSN + 1, began: tx.began, ended: db.engine.logNow()}
 	db.lastLSN += 2
 	for _, c := range tx.changes {
-		if c.rowCount() > 0 || c.retyped != nil {
+		if c.rowCount() > 0 || c.ddl != "" {
 			record.changes = append(record.changes, c)
-			db.lastLSN += lsn(c.rowCount())
+			db.lastLSN += c.lsnCount(db.engine.config.KeyUpdateSeqvals)
 		}
 	}
 	if record.commit = db.lastLSN; record.changes != nil {
@@ -74,16 +97,17 @@ func (db *database) scan() {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	state, records := db.capture.Load(), db.log
+	db.noteScan(records)
 	if len(records) == 0 {
-		now, newest := db.engine.now(), state.mapping.Last()
-		if newest == "" || len(state.instances) == 0 || wallClock(now).Sub(datetimeType.Time(newest.At(slotEndTime))) <= dummyInterval {
+		now := db.engine.logNow()
+		if !db.owesIdleRow(state, now) {
 			return
 		}
 		db.lastLSN++
 		records = []logRecord{{commit: db.lastLSN, began: now, ended: now}}
 	}
 
-	s := &scanner{captureState: state.clone(), editors: map[int]*store.Editor{}, nullBits: db.engine.config.NullBitsInDeletes}
+	s := &scanner{captureState: state.clone(), editors: map[int]*store.Editor{}, config: &db.engine.config}
 	mapping := state.mapping.Edit()
 	for _, record := range records {
 		id, begin := noTransactionID, zeroLSN
@@ -97,9 +121,20 @@ func (db *database) scan() {
 	for number, editor := range s.editors {
 		s.changes[number].rows = editor.Index
 	}
+	for number := range s.changes {
+		s.changes[number].unestablished = false
+	}
 	s.mapping = mapping.Index
 	db.capture.Store(s.captureState)
 	db.log = nil
+}
+
+func (db *database) owesIdleRow(state *captureState, now time.Time) bool {
+	newest := state.mapping.Last()
+	if db.engine.config.NoIdleMappingRows || newest == "" || len(state.instances) == 0 {
+		return false
+	}
+	return wallClock(now).Sub(datetimeType.Time(newest.At(slotEndTime))) > dummyInterval
 }
 
 // wallClock drops the zone, as a datetime does.
@@ -107,8 +142,8 @@ func wallClock(t time.Time) time.Time { return datetimeType.Time(datetimeType.Fr
 
 type scanner struct {
 	*captureState
-	editors  map[int]*store.Editor
-	nullBits bool
+	editors map[int]*store.Editor
+	config  *Config
 
 	values    []sqltype.Value // the row being built
 	commit    sqltype.Value
@@ -128,28 +163,60 @@ func (s *scanner) captureRecord(record logRecord) {
 	for _, c := range record.changes {
 		numbers := slices.DeleteFunc(slices.Clone(s.byTable[c.table]), func(n int) bool { return s.instances[n].enabledAt > record.commit })
 		// One counter spans all instances, so it has gaps and differs between two instances of a table.
-		each := func(rows []sqltype.Row, capture func(number, i int)) {
-			for i := range rows {
-				for _, number := range numbers {
-					s.commandID++
-					capture(number, i)
-				}
+		each := func(capture func(number int)) {
+			for _, number := range numbers {
+				s.commandID++
+				capture(number)
 			}
 		}
 		switch {
-		case c.retyped != nil:
+		case c.ddl != "":
 			for _, number := range numbers {
-				s.retype(number, c.retyped)
+				s.captureDDL(number, c, record)
 			}
 		case c.before != nil && c.after != nil && !c.deferred:
-			each(c.after, func(number, i int) { s.captureUpdate(number, seqval+lsn(i), c.before[i], c.after[i]) })
+			for i := range c.after {
+				each(func(number int) { s.captureUpdate(number, seqval+lsn(i), c.before[i], c.after[i]) })
+			}
 		default:
-			// A deferred update's delete and insert share a seqval, so seqval order contradicts command order.
-			each(c.before, func(number, i int) { s.addRow(number, seqval+lsn(i), opDelete, nil, c.before[i]) })
-			each(c.after, func(number, i int) { s.addRow(number, seqval+lsn(i), opInsert, nil, c.after[i]) })
+			for _, w := range s.rowWrites(c) {
+				each(func(number int) { s.addRow(number, seqval+w.offset, w.operation, nil, w.row) })
+			}
 		}
-		seqval += lsn(c.rowCount())
+		seqval += c.lsnCount(s.config.KeyUpdateSeqvals)
 	}
+}
+
+// rowWrite is a delete or an insert, with its seqval counted from the statement's first.
+type rowWrite struct {
+	offset    lsn
+	operation sqltype.Value
+	row       sqltype.Row
+}
+
+// rowWrites lists all of a statement's deletes and then all of its inserts, unless there is no command id to keep that order.
+func (s *scanner) rowWrites(c change) []rowWrite {
+	stride, firstInsert := 1, 0
+	if c.isBulkKeyUpdate() {
+		switch s.config.KeyUpdateSeqvals {
+		case SeqvalsShared:
+		case SeqvalsInterleaved:
+			stride, firstInsert = 2, 1
+		case SeqvalsInOrder:
+			firstInsert = len(c.before)
+		}
+	}
+	writes := make([]rowWrite, 0, len(c.before)+len(c.after))
+	for i, row := range c.before {
+		writes = append(writes, rowWrite{lsn(i * stride), opDelete, row})
+	}
+	for i, row := range c.after {
+		writes = append(writes, rowWrite{lsn(firstInsert + i*stride), opInsert, row})
+	}
+	if s.config.NoCommandID {
+		slices.SortStableFunc(writes, func(a, b rowWrite) int { return cmp.Compare(a.offset, b.offset) })
+	}
+	return writes
 }
 
 // updateMask has one bit for each captured column. The first column's is the lowest of the last byte.
@@ -203,33 +270,8 @@ func (s *scanner) isRecorded(col *column, operation sqltype.Value, changed bool)
 	case kind.IsLegacyLOB():
 		return false
 	case operation == opDelete:
-		return !s.nullBits || kind != sqltype.Bit || !col.notNull
+		return !s.config.NullBitsInDeletes || kind != sqltype.Bit || !col.notNull
 	default:
-		return changed || col.typ.Length != sqltype.Max && kind != sqltype.XML && !kind.IsSpatial()
+		return changed || col.typ.Length != sqltype.Max && kind != sqltype.XML && kind != sqltype.JSON && !kind.IsSpatial()
 	}
-}
-
-// retype follows an ALTER COLUMN. If an old change does not fit the new type, the scan fails and capture stalls.
-func (s *scanner) retype(number int, altered *column) {
-	x := *s.instances[number]
-	i := slices.IndexFunc(x.captured, func(col column) bool { return col.slot == altered.slot })
-	if i < 0 {
-		return
-	}
-	convert := sqltype.Store(x.captured[i].typ, altered.typ)
-	x.captured = slices.Clone(x.captured)
-	x.captured[i].typ = altered.typ
-	instances := slices.Clone(s.instances)
-	instances[number] = &x
-	s.captureCatalog = newCaptureCatalog(instances)
-
-	converted := store.Index{}.Edit()
-	for row := range s.editor(number).All() {
-		values := row.Unpack(x.width())
-		if v := &values[slotFirstCaptured+i]; *v != sqltype.Null {
-			*v = convert(*v)
-		}
-		converted.Append(sqltype.Pack(values...))
-	}
-	s.editors[number] = converted
 }

@@ -22,7 +22,7 @@ func (s *Session) mayUse(x *instance) bool {
 
 // usableInstance finds an instance. One that is forbidden looks like one that does not exist.
 func (s *Session) usableInstance(name string) (int, bool) {
-	number, exists := s.capture.byName[fold(name)]
+	number, exists := s.capture.instanceNamed(name)
 	return number, exists && s.mayUse(s.capture.instances[number])
 }
 
@@ -33,16 +33,25 @@ func (s *Session) isDenied(t *table) bool {
 }
 
 // captureSource finds a table of the cdc schema, or gives nil.
-func (c *compiler) captureSource(name objectName) *source {
+func (c *compiler) captureSource(name objectName, dirty bool) *source {
 	var src *source
-	switch object := c.capture.objects[name.key()]; object.kind {
+	switch object := c.capture.objectNamed(name); object.kind {
 	case mappingObject:
 		if c.isDenied(object.table) {
 			panic(c.denied("SELECT", object.table.objectName))
 		}
-		src = storedSource(object.table, func(int) rowSet { return allOf(c.capture.mapping) })
+		src = storedSource(object.table, func(int) rowSet {
+			set := allOf(c.capture.mapping)
+			if !dirty {
+				set.reachEnd = c.awaitScan
+			}
+			return set
+		})
 	case instanceListObject:
 		src = listSource(object.table, c.instanceList)
+		src.mayRead = c.selectGuard(object.table)
+	case ddlHistoryObject:
+		src = listSource(object.table, c.ddlHistory)
 		src.mayRead = c.selectGuard(object.table)
 	case changeTableObject:
 		src = storedSource(object.table, func(int) rowSet {
@@ -50,6 +59,7 @@ func (c *compiler) captureSource(name objectName) *source {
 			changes := c.capture.changes[object.instance]
 			return rowSet{rows: changes.rows, to: changes.rows.End(), admit: changes.isKept}
 		})
+		src.columns = c.asSeen(object.table, src.columns)
 		src.mayRead, c.subject = c.selectGuard(object.table), Subject{Instance: c.capture.instances[object.instance].name}
 	}
 	return src
@@ -67,7 +77,7 @@ var filterOptions = map[captureObjectKind][]string{
 
 // changeFunction compiles a call of an instance's query function.
 func (c *compiler) changeFunction(name objectName, arguments []expr) *source {
-	object := c.capture.objects[name.key()]
+	object := c.capture.objectNamed(name)
 	if filterOptions[object.kind] == nil {
 		panic(invalidObject(name))
 	}
@@ -86,6 +96,7 @@ func (c *compiler) changeFunction(name objectName, arguments []expr) *source {
 		return c.window(functionCall{object, first.eval(), last.eval(), filter.eval()})
 	}
 	src := storedSource(object.table, func(int) rowSet { return load().rowSet })
+	src.columns = c.asSeen(x.changeTable(), src.columns)
 	if x.supportsNet {
 		key := x.keyColumns()
 		src.stored.lookup = &keyLookup{key, func(values []sqltype.Value) rowSet { return c.rowsWithKey(load(), key, values) }}
@@ -111,13 +122,13 @@ func (s *Session) window(call functionCall) *window {
 		return w
 	}
 	from, to, option := call.from, call.to, strings.TrimSpace(fold(textOf(call.option)))
-	oldest := s.capture.minLSN(call.instance)
+	oldest := s.captureAfterScan().minLSN(call.instance)
 	if oldest == sqltype.Null || from < oldest || from > to || to > s.capture.maxLSN() || !slices.Contains(filterOptions[call.kind], option) {
 		panic(insufficientArguments("cdc." + call.placeholder() + " ... "))
 	}
 	changes := s.capture.changes[call.instance]
 	// No LSN lies between to and to with a byte added.
-	set := rowSet{changes.rows, firstAt(changes.rows, from), firstAt(changes.rows, to+"\x00"), changes.isKept}
+	set := rowSet{rows: changes.rows, from: firstAt(changes.rows, from), to: firstAt(changes.rows, to+"\x00"), admit: changes.isKept}
 	switch {
 	case call.kind == netChangesObject:
 		set = allOf(s.netChanges(s.capture.instances[call.instance], set, option))

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"encoding/binary"
 	"maps"
 	"slices"
@@ -17,6 +18,7 @@ type database struct {
 	engine *Engine
 	name   string
 	id     int32
+	guid   sqltype.Value
 
 	// writeLock admits one transaction at a time. It is a channel so that the wait can time out.
 	writeLock chan struct{}
@@ -30,13 +32,17 @@ type database struct {
 	// jobMu is held through each of the job's scans, so that none ends after the job was stopped.
 	jobMu      sync.Mutex
 	jobStopped bool
+	// openScan is set while a scan's transaction is held open, and is closed when that ends.
+	openScan atomic.Pointer[chan struct{}]
 
 	// mu orders commits and changes of capture state. Capture never waits for an open transaction.
 	mu       sync.Mutex
 	capture  atomic.Pointer[captureState]
 	lastLSN  lsn
 	log      []logRecord // committed and not yet captured
-	appLocks map[string]*appLock
+	appLocks map[string][]*appLock
+	fork     sqltype.Value // recovery_fork_guid
+	scans    []scanSession // the newest last
 }
 
 // contents is what transactions change.
@@ -47,28 +53,46 @@ type contents struct {
 
 // catalog is what DDL changes. Its keys are folded names.
 type catalog struct {
-	schemas    map[string]string
-	tables     map[objectName]*table
-	tablesByID map[int32]*table
-	aliases    map[objectName]aliasType
-	principals map[string]principal
-	grants     map[grant]bool // false denies
+	collation          *sqltype.Collation
+	schemas            map[string]schema
+	tables             map[objectName]*table
+	tablesByID         map[int32]*table
+	aliases            map[objectName]aliasType
+	principals         map[string]principal
+	grants             map[grant]bool // false denies
+	spaces             map[string]*dataSpace
+	partitionFunctions map[string]*partitionFunction
+	functions          map[objectName]*ast.CreateFunctionStatement
+	policies           map[objectName]*policy
+}
+
+type schema struct {
+	name string
+	id   int32
 }
 
 type aliasType struct {
+	objectName
+	id      int32 // 0 for a built-in type
 	typ     sqltype.Type
 	notNull bool
 }
 
-func newDatabase(e *Engine, name string) *database {
-	db := &database{engine: e, name: name, id: e.lastID.Add(1), writeLock: make(chan struct{}, 1), appLocks: map[string]*appLock{}}
+func newDatabase(e *Engine, name string, collation *sqltype.Collation) *database {
+	db := &database{engine: e, name: name, id: e.lastID.Add(1), writeLock: make(chan struct{}, 1), appLocks: map[string][]*appLock{}}
+	db.guid, db.fork = newGUID(), newGUID()
 	db.contents.Store(&contents{catalog: &catalog{
-		schemas:    map[string]string{"dbo": "dbo"},
-		tables:     map[objectName]*table{},
-		tablesByID: map[int32]*table{},
-		aliases:    map[objectName]aliasType{},
-		principals: fixedPrincipals(),
-		grants:     map[grant]bool{},
+		collation:          collation,
+		schemas:            map[string]schema{"dbo": {"dbo", 1}},
+		tables:             map[objectName]*table{},
+		tablesByID:         map[int32]*table{},
+		aliases:            map[objectName]aliasType{},
+		principals:         fixedPrincipals(),
+		grants:             map[grant]bool{},
+		spaces:             map[string]*dataSpace{"primary": primaryFilegroup},
+		partitionFunctions: map[string]*partitionFunction{},
+		functions:          map[objectName]*ast.CreateFunctionStatement{},
+		policies:           map[objectName]*policy{},
 	}})
 	db.capture.Store(&captureState{captureCatalog: &captureCatalog{}})
 	db.rowVersion.Store(2000)
@@ -83,16 +107,22 @@ func (db *database) nextRowVersion() sqltype.Value {
 func (c *contents) clone() *contents { return &contents{c.catalog, slices.Clone(c.rows)} }
 
 func (c *catalog) clone() *catalog {
-	return &catalog{maps.Clone(c.schemas), maps.Clone(c.tables), maps.Clone(c.tablesByID), maps.Clone(c.aliases), maps.Clone(c.principals), maps.Clone(c.grants)}
+	return &catalog{
+		c.collation, maps.Clone(c.schemas), maps.Clone(c.tables), maps.Clone(c.tablesByID), maps.Clone(c.aliases), maps.Clone(c.principals),
+		maps.Clone(c.grants), maps.Clone(c.spaces), maps.Clone(c.partitionFunctions), maps.Clone(c.functions), maps.Clone(c.policies),
+	}
 }
 
-func (c *catalog) putTable(t *table) { c.tables[t.key()], c.tablesByID[t.id] = t, t }
+func (d definer) putTable(t *table) {
+	t.modified = datetimeType.FromTime(d.engine.now())
+	t.created = cmp.Or(t.created, t.modified)
+	d.catalog.tables[d.names().key(t.objectName)], d.catalog.tablesByID[t.id] = t, t
+}
 
 // objectName is a name in the current database.
 type objectName struct{ schema, name string }
 
-func (n objectName) String() string  { return n.schema + "." + n.name }
-func (n objectName) key() objectName { return objectName{fold(n.schema), fold(n.name)} }
+func (n objectName) String() string { return n.schema + "." + n.name }
 
 func identifierValues(identifiers []*ast.Identifier) []string {
 	values := make([]string, len(identifiers))
@@ -124,7 +154,7 @@ func invalidObject(name objectName) *sqlerr.Error {
 }
 
 func (s *Session) mustFindTable(name objectName) *table {
-	t := s.contents.catalog.tables[name.key()]
+	t := s.contents.catalog.tableNamed(name)
 	if t == nil {
 		if s.capture.enabled && fold(name.schema) == "cdc" {
 			panic(sqlerr.Unmodelled("writing to the cdc schema"))

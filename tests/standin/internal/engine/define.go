@@ -16,8 +16,9 @@ import (
 // definer changes a copy of the catalog, which is the session's view until the statement ends.
 type definer struct {
 	*Session
-	tx      *transaction
-	catalog *catalog
+	tx        *transaction
+	catalog   *catalog
+	statement string // for the DDL history
 }
 
 func (s *Session) changeCatalog(f func(d definer)) {
@@ -27,18 +28,21 @@ func (s *Session) changeCatalog(f func(d definer)) {
 		}
 		s.contents = tx.contents.clone()
 		s.contents.catalog = s.contents.catalog.clone()
-		f(definer{s, tx, s.contents.catalog})
+		f(definer{Session: s, tx: tx, catalog: s.contents.catalog})
 		tx.contents = s.contents
 	})
 }
 
 // define runs DDL.
-func (s *Session) define(node ast.Statement) {
+func (s *Session) define(b *batch, node ast.Statement) {
 	run := definition(node)
 	if run == nil {
 		run = securityDefinition(node)
 	}
-	s.changeCatalog(run)
+	s.changeCatalog(func(d definer) {
+		d.statement = b.Text(node)
+		run(d)
+	})
 }
 
 func definition(node ast.Statement) func(definer) {
@@ -50,16 +54,24 @@ func definition(node ast.Statement) func(definer) {
 	case *ast.CreateTableStatement:
 		return func(d definer) { d.createTable(n) }
 	case *ast.CreateIndexStatement:
-		return func(d definer) {
-			d.alter(n.OnName, func(t *table) {
-				t.addIndex(index{name: n.Name.Value, unique: n.Unique, clustered: n.Clustered != nil && *n.Clustered}, keyNames(n.Columns))
-			})
-		}
+		return func(d definer) { d.createIndex(n) }
+	case *ast.AlterIndexStatement:
+		return func(d definer) { d.alterIndex(n) }
+	case *ast.DropIndexStatement:
+		return func(d definer) { d.dropIndexes(n) }
+	case *ast.AlterDatabaseAddFileGroupStatement:
+		return func(d definer) { d.addFilegroup(n) }
+	case *ast.AlterDatabaseAddFileStatement:
+		return func(definer) {} // there are no files here
+	case *ast.CreatePartitionFunctionStatement:
+		return func(d definer) { d.createPartitionFunction(n) }
+	case *ast.CreatePartitionSchemeStatement:
+		return func(d definer) { d.createPartitionScheme(n) }
 	case *ast.AlterTableAddTableElementStatement:
-		return func(d definer) { d.alter(n.SchemaObjectName, func(t *table) { d.addElements(t, n.Definition) }) }
+		return func(d definer) { d.alterTable(n.SchemaObjectName, func(t *table) { d.addElements(t, n.Definition) }) }
 	case *ast.AlterTableDropTableElementStatement:
 		return func(d definer) {
-			d.alter(n.SchemaObjectName, func(t *table) { d.dropElements(t, n.AlterTableDropTableElements) })
+			d.alterTable(n.SchemaObjectName, func(t *table) { d.dropElements(t, n.AlterTableDropTableElements) })
 		}
 	case *ast.AlterTableAlterColumnStatement:
 		return func(d definer) { d.alterColumn(n) }
@@ -80,16 +92,16 @@ func (d definer) createSchema(node *ast.CreateSchemaStatement) {
 		panic(sqlerr.Unmodelled("statements inside CREATE SCHEMA"))
 	}
 	name := node.Name.Value
-	if d.catalog.schemas[fold(name)] != "" || fold(name) == "sys" {
+	if _, exists := d.catalog.schemas[d.names().fold(name)]; exists || fold(name) == "sys" {
 		panic(alreadyExists(name))
 	}
-	d.catalog.schemas[fold(name)] = name
+	d.catalog.schemas[d.names().fold(name)] = schema{name, cdcSchemaID + int32(len(d.catalog.schemas))}
 }
 
 // inSchema gives a new object's name, with the schema spelled as it was created.
 func (d definer) inSchema(node *ast.SchemaObjectName) objectName {
 	name := d.nameOf(node)
-	schema := d.catalog.schemas[fold(name.schema)]
+	schema := d.catalog.schemas[d.names().fold(name.schema)].name
 	if schema == "" {
 		panic(sqlerr.Statement(2760, "The specified schema name \"%s\" either does not exist or you do not have permission to use it.", name.schema))
 	}
@@ -101,11 +113,12 @@ func (d definer) inSchema(node *ast.SchemaObjectName) objectName {
 
 func (d definer) createAlias(node *ast.CreateTypeUddtStatement) {
 	name, alias := d.inSchema(node.Name), d.resolveType(node.DataType, 1)
-	if _, exists := d.catalog.aliases[name.key()]; exists {
+	if _, exists := d.catalog.aliases[d.names().key(name)]; exists {
 		panic(sqlerr.Statement(219, "The type '%s' already exists, or you do not have permission to create it.", name))
 	}
+	alias.objectName, alias.id = name, sysnameID+1+int32(len(d.catalog.aliases))
 	alias.notNull = node.NullableConstraint != nil && !node.NullableConstraint.Nullable
-	d.catalog.aliases[name.key()] = alias
+	d.catalog.aliases[d.names().key(name)] = alias
 }
 
 func (d definer) createTable(node *ast.CreateTableStatement) {
@@ -114,20 +127,28 @@ func (d definer) createTable(node *ast.CreateTableStatement) {
 	}
 	t := &table{
 		objectName: d.inSchema(node.SchemaObjectName), id: firstTableID + int32(len(d.contents.rows)),
-		width: 1, indexes: []index{{slots: []int{slotRowNumber}, unique: true}},
+		names: d.names(), width: 1, indexes: []index{{slots: []int{slotRowNumber}, unique: true}},
 	}
-	if d.catalog.tables[t.key()] != nil {
+	if d.catalog.tableNamed(t.objectName) != nil {
 		panic(alreadyExists(t.name))
 	}
-	d.addElements(t, node.Definition)
+	d.addColumns(t, node.Definition)
+	t.indexes[0].placement = d.placement(t, node.OnFileGroupOrPartitionScheme)
+	d.addKeys(t, node.Definition, 1)
 	d.newRowBuilder(t) // checks the defaults
-	d.catalog.putTable(t)
+	d.putTable(t)
 	d.contents.rows = append(d.contents.rows, noRows(t))
 }
 
 func noRows(t *table) *tableRows { return &tableRows{indexes: make([]store.Index, len(t.indexes))} }
 
 func (d definer) addElements(t *table, node *ast.TableDefinition) {
+	first := t.width
+	d.addColumns(t, node)
+	d.addKeys(t, node, first)
+}
+
+func (d definer) addColumns(t *table, node *ast.TableDefinition) {
 	first := t.width
 	for _, definition := range node.ColumnDefinitions {
 		t.addColumn(d.newColumn(definition))
@@ -140,22 +161,25 @@ func (d definer) addElements(t *table, node *ast.TableDefinition) {
 			t.columns[i].typ = c.scalar(col.computed).typ
 		}
 	}
+}
 
+// addKeys adds constraints and indexes. Columns from slot first on are being created.
+func (d definer) addKeys(t *table, node *ast.TableDefinition, first int) {
 	for _, definition := range node.ColumnDefinitions {
 		for _, constraint := range definition.Constraints {
 			if _, isNullability := constraint.(*ast.NullableConstraintDefinition); !isNullability {
-				t.addConstraint(constraint, definition.ColumnIdentifier.Value, first)
+				d.addConstraint(t, constraint, definition.ColumnIdentifier.Value, first)
 			}
 		}
 		if x := definition.Index; x != nil {
-			t.addIndex(index{name: x.Name.Value, unique: x.Unique}, []string{definition.ColumnIdentifier.Value})
+			d.addInlineIndex(t, x, []string{definition.ColumnIdentifier.Value})
 		}
 	}
 	for _, constraint := range node.TableConstraints {
-		t.addConstraint(constraint, "", first)
+		d.addConstraint(t, constraint, "", first)
 	}
 	for _, x := range node.Indexes {
-		t.addIndex(index{name: x.Name.Value, unique: x.Unique}, keyNames(x.Columns))
+		d.addInlineIndex(t, x, keyNames(x.Columns))
 	}
 }
 
@@ -163,7 +187,8 @@ func (d definer) newColumn(node *ast.ColumnDefinition) column {
 	col := column{name: node.ColumnIdentifier.Value, computed: node.ComputedColumnExpression}
 	if col.computed == nil {
 		alias := d.resolveType(node.DataType, 1)
-		col.typ, col.notNull = collatedType(alias.typ, node.Collation), alias.notNull || alias.typ.Kind == sqltype.RowVersion
+		col.typ, col.notNull = d.columnType(alias.typ, node.Collation), alias.notNull || alias.typ.Kind == sqltype.RowVersion
+		col.aliasID, col.mask = alias.id, d.newMask(node.MaskingFunction, col.typ)
 	}
 	if options := node.StorageOptions; options != nil && (options.IsFileStream || options.SparseOption == "ColumnSetForAllSparseColumns") {
 		panic(sqlerr.Unmodelled("FILESTREAM and column sets"))
@@ -192,12 +217,17 @@ func (col *column) setDefault(node *ast.DefaultConstraintDefinition) {
 	}
 }
 
-func collatedType(typ sqltype.Type, collation *ast.Identifier) sqltype.Type {
+// columnType gives text the database's collation, unless the column names its own.
+func (d definer) columnType(typ sqltype.Type, collation *ast.Identifier) sqltype.Type {
+	if typ.Kind.IsString() && (collation == nil || fold(collation.Value) == "database_default") {
+		typ.Collation = d.catalog.collation
+		return typ
+	}
 	return constant(typ, sqltype.Null).withCollation(collation).typ
 }
 
 func (t *table) addColumn(col column) {
-	if findColumn(t.columns, col.name) != nil {
+	if t.names.findColumn(t.columns, col.name) != nil {
 		panic(sqlerr.Statement(2705, "Column names in each table must be unique. Column name '%s' in table '%s' is specified more than once.", col.name, t.name))
 	}
 	col.slot = t.width
@@ -214,7 +244,7 @@ func keyNames(columns []*ast.ColumnWithSortOrder) []string {
 }
 
 // addConstraint adds a constraint of the table, or of the named column. Columns from slot firstNew on are being created.
-func (t *table) addConstraint(node ast.Node, columnName string, firstNew int) {
+func (d definer) addConstraint(t *table, node ast.Node, columnName string, firstNew int) {
 	if constraint, ok := node.(*ast.DefaultConstraintDefinition); ok && constraint.Column != nil {
 		t.mustFindColumn(constraint.Column.Value).setDefault(constraint)
 		return
@@ -247,35 +277,23 @@ func (t *table) addConstraint(node ast.Node, columnName string, firstNew int) {
 	if constraint.ConstraintIdentifier != nil {
 		x.name = constraint.ConstraintIdentifier.Value
 	}
+	x.placement = d.placement(t, constraint.OnFileGroupOrPartitionScheme)
 	t.addIndex(x, names)
-}
-
-func (t *table) addIndex(x index, names []string) {
-	if t.indexNamed(x.name) != nil {
-		panic(sqlerr.Statement(1913, "The operation failed because an index with name '%s' already exists on table '%s'.", x.name, t.objectName))
-	}
-	for _, name := range names {
-		col := t.mustFindColumn(name)
-		if !col.typ.Kind.IsOrdered() || col.typ.IsLOB() {
-			panic(sqlerr.Statement(1919, "Column '%s' in table '%s' is of a type that is invalid for use as a key column in an index.", name, t.objectName))
-		}
-		x.slots = append(x.slots, col.slot)
-	}
-	t.indexes = append(t.indexes, x)
 }
 
 func (d definer) dropTables(node *ast.DropTableStatement) {
 	var dropped []int32
 	for _, object := range node.Objects {
 		name := d.nameOf(object)
-		t := d.catalog.tables[name.key()]
+		t := d.catalog.tableNamed(name)
 		if t == nil {
 			if node.IsIfExists {
 				continue
 			}
 			panic(sqlerr.Statement(3701, "Cannot drop the table '%s', because it does not exist or you do not have permission.", name).Level(11, 5))
 		}
-		delete(d.catalog.tables, name.key())
+		d.refuseUnderPolicy(t)
+		delete(d.catalog.tables, d.names().key(name))
 		delete(d.catalog.tablesByID, t.id)
 		maps.DeleteFunc(d.catalog.grants, func(g grant, _ bool) bool { return g.object == t.id })
 		d.contents.rows[t.number()], dropped = nil, append(dropped, t.id)

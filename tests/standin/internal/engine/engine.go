@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqltype"
 )
 
 // Config fixes how the server behaves.
@@ -22,6 +23,14 @@ type Config struct {
 	NoTimeZoneID      bool
 	NullBitsInDeletes bool
 	RowsPerSecond     int
+	Collation         *sqltype.Collation // of the first database
+	LogTimeZone       *time.Location
+	EngineEdition     int
+	NullStartLSN      bool
+	NoIdleMappingRows bool
+	NoCommandID       bool
+	KeyUpdateSeqvals  Seqvals
+	RecoveryStatus    RecoveryStatus
 }
 
 // Subject is what a statement reads: a capture instance's changes, or else a user table.
@@ -67,8 +76,8 @@ func New(config Config, databaseName string) *Engine {
 		sessions:  map[*Session]struct{}{},
 		counters:  map[string]*counters{},
 	}
-	for _, name := range []string{"master", databaseName} {
-		e.databases[fold(name)] = newDatabase(e, name)
+	for name, collation := range map[string]*sqltype.Collation{"master": sqltype.DefaultCollation, databaseName: config.Collation} {
+		e.databases[fold(name)] = newDatabase(e, name, collation)
 	}
 	return e
 }
@@ -79,6 +88,9 @@ func fold(name string) string { return strings.ToLower(strings.TrimRight(name, "
 func (e *Engine) now() time.Time {
 	return time.Now().Add(time.Duration(e.clockOffset.Load())).In(e.config.TimeZone)
 }
+
+// logNow is the time on the clock that dates commits.
+func (e *Engine) logNow() time.Time { return e.now().In(e.config.LogTimeZone) }
 
 // SetClock makes the clock run on from t.
 func (e *Engine) SetClock(t time.Time) { e.clockOffset.Store(int64(time.Until(t))) }

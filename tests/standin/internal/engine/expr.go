@@ -34,6 +34,8 @@ type expr struct {
 	collated bool
 	// origin is set if the expression is just a column.
 	origin origin
+	// mask is set if the expression is just a column that the session sees masked.
+	mask *mask
 }
 
 type origin struct {
@@ -48,6 +50,10 @@ type compiler struct {
 	scope *scope
 	// subject leaves out what is read inside EXISTS.
 	subject Subject
+	// maskedReads counts the uses of masked columns, to find the expressions that have one.
+	maskedReads int
+	// refusal is the first permission that the statement lacks.
+	refusal *sqlerr.Error
 }
 
 func (s *Session) compiler(b *batch) *compiler { return &compiler{Session: s, batch: b} }
@@ -190,6 +196,8 @@ func (c *compiler) bareScalar(node ast.ScalarExpression) expr {
 		return c.builtin("right", c.scalars(n.Parameters))
 	case *ast.UserDefinedTypePropertyAccess:
 		return property(c.callTarget(n.CallTarget), n.PropertyName.Value).withCollation(n.Collation)
+	case *ast.PartitionFunctionCall:
+		return c.partitionNumber(n)
 	case *ast.ScalarSubquery:
 		return c.scalarSubquery(n.QueryExpression).withCollation(n.Collation)
 	}
@@ -236,16 +244,21 @@ func (s *Session) resolveType(node ast.DataTypeReference, defaultLength int) ali
 		name, parameters = objectName{"sys", n.SqlDataTypeOption}, n.Parameters
 	case *ast.UserDataTypeReference:
 		name, parameters = s.nameOf(n.Name), n.Parameters
+	case *ast.VectorDataTypeReference:
+		if n.BaseType != nil {
+			panic(sqlerr.Unmodelled("the base type of a vector"))
+		}
+		name, parameters = objectName{"sys", "vector"}, []ast.ScalarExpression{n.Dimension}
 	case *ast.XmlDataTypeReference:
 		name = objectName{"sys", "xml"}
 	default:
 		panic(unmodelledNode(node))
 	}
-	if alias, ok := s.contents.catalog.aliases[name.key()]; ok {
+	if alias, ok := s.contents.catalog.aliases[s.names().key(name)]; ok {
 		return alias
 	}
 	if fold(name.name) == "sysname" {
-		return aliasType{sqltype.SysName, true}
+		return sysname
 	}
 	kind, ok := sqltype.KindNamed(name.name)
 	if !ok {
@@ -328,6 +341,9 @@ func (c *compiler) singleColumn(node ast.QueryExpression) (sqltype.Type, opener)
 	q := c.subquery(node)
 	if len(q.columns) != 1 {
 		panic(sqlerr.Batch(116, "Only one expression can be specified in the select list when the subquery is not introduced with EXISTS."))
+	}
+	if q.maskOf(0) != nil {
+		c.maskedReads++
 	}
 	return q.columns[0].Type, q.plan(nil)
 }

@@ -56,9 +56,9 @@ func (c *compiler) newSource(node ast.TableReference) (*source, *ast.Identifier)
 	case *ast.SchemaObjectFunctionTableReference:
 		return c.changeFunction(c.nameOf(n.SchemaObject), c.scalars(n.Parameters)), n.Alias
 	case *ast.QueryDerivedTable:
-		return derivedSource(c.subquery(n.QueryExpression), n.Alias, n.Columns), n.Alias
+		return c.derivedSource(c.subquery(n.QueryExpression), n.Alias, n.Columns), n.Alias
 	case *ast.InlineDerivedTable:
-		return derivedSource(c.valuesQuery(n.RowValues), n.Alias, n.Columns), n.Alias
+		return c.derivedSource(c.valuesQuery(n.RowValues), n.Alias, n.Columns), n.Alias
 	}
 	panic(unmodelledNode(node))
 }
@@ -80,15 +80,16 @@ func readsDirty(hints []ast.TableHintType) (dirty bool) {
 }
 
 func (c *compiler) namedSource(name objectName, dirty bool) *source {
-	if t := c.contents.catalog.tables[name.key()]; t != nil {
+	if t := c.contents.catalog.tableNamed(name); t != nil {
 		src := c.tableSource(t, dirty)
-		src.mayRead = c.selectGuard(t)
+		src.mayRead, src.columns = c.selectGuard(t), c.asSeen(t, t.columns)
+		c.applyPolicies(t, src)
 		if c.subject == (Subject{}) {
 			c.subject.Table = t.name
 		}
 		return src
 	}
-	if src := c.captureSource(name); src != nil {
+	if src := c.captureSource(name, dirty); src != nil {
 		return src
 	}
 	return c.systemView(name)
@@ -109,7 +110,7 @@ func storedSource(t *table, load func(index int) rowSet) *source {
 	return &source{name: t.name, columns: t.columns, stored: &storedRows{indexes: t.indexes, load: load}}
 }
 
-func derivedSource(q *query, alias *ast.Identifier, names []*ast.Identifier) *source {
+func (c *compiler) derivedSource(q *query, alias *ast.Identifier, names []*ast.Identifier) *source {
 	if alias == nil {
 		panic(sqlerr.Batch(102, "Incorrect syntax near ')'.").Level(15, 1))
 	}
@@ -118,14 +119,14 @@ func derivedSource(q *query, alias *ast.Identifier, names []*ast.Identifier) *so
 	}
 	src := &source{derived: q}
 	for i, described := range q.columns {
-		col := column{name: described.Name, typ: described.Type, notNull: described.NotNull, slot: i}
+		col := column{name: described.Name, typ: described.Type, notNull: described.NotNull, slot: i, mask: q.maskOf(i)}
 		if names != nil {
 			col.name = names[i].Value
 		}
 		if col.name == "" {
 			panic(sqlerr.Batch(8155, "No column name was specified for column %d of '%s'.", i+1, alias.Value))
 		}
-		if findColumn(src.columns, col.name) != nil {
+		if c.names().findColumn(src.columns, col.name) != nil {
 			panic(sqlerr.Batch(8156, "The column '%s' was specified multiple times for '%s'.", col.name, alias.Value))
 		}
 		src.columns = append(src.columns, col)
@@ -176,7 +177,7 @@ func listQuery(columns []tds.Column, list func() [][]sqltype.Value) *query {
 			return row
 		}
 	}
-	return &query{columns, func(order []sortKey) opener { return sorted(open, order, 0, nil) }}
+	return &query{columns: columns, plan: func(order []sortKey) opener { return sorted(open, order, 0, nil) }}
 }
 
 // addFilter hands each part of a WHERE clause to the first source at which it can be decided.

@@ -19,7 +19,7 @@ type builtin struct {
 
 var builtins = func() map[string]builtin {
 	all := map[string]builtin{}
-	for _, group := range []map[string]builtin{valueFunctions, timeFunctions, systemFunctions, captureFunctions} {
+	for _, group := range []map[string]builtin{valueFunctions, timeFunctions, systemFunctions, catalogFunctions, captureFunctions} {
 		maps.Copy(all, group)
 	}
 	return all

@@ -2,18 +2,17 @@ package engine
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqltype"
 )
 
 var captureFunctions = map[string]builtin{
-	"sys.fn_cdc_get_max_lsn": niladic(lsnType, func(s *Session) sqltype.Value { return s.enabledCapture().maxLSN() }),
+	"sys.fn_cdc_get_max_lsn": niladic(lsnType, func(s *Session) sqltype.Value { return s.captureAfterScan().maxLSN() }),
 	"sys.fn_cdc_get_min_lsn": {1, 1, func(s *Session, args []expr) expr {
 		name := args[0].to(sqltype.SysName)
 		return expr{typ: lsnType, eval: func() sqltype.Value {
-			state := s.enabledCapture()
+			state := s.captureAfterScan()
 			if number, usable := s.usableInstance(textOf(name.eval())); usable {
 				return state.minLSN(number)
 			}
@@ -28,7 +27,7 @@ var captureFunctions = map[string]builtin{
 	"sys.fn_cdc_map_time_to_lsn": strict(lsnType, mapTimeToLSN, sqltype.SysName, datetimeType),
 	"sys.fn_cdc_get_column_ordinal": strict(intType, func(s *Session, args []sqltype.Value) sqltype.Value {
 		if number, usable := s.usableInstance(textOf(args[0])); usable {
-			named := func(col column) bool { return strings.EqualFold(col.name, textOf(args[1])) }
+			named := func(col column) bool { return s.names().same(col.name, textOf(args[1])) }
 			if i := slices.IndexFunc(s.capture.instances[number].captured, named); i >= 0 {
 				return intValue(i + 1)
 			}
@@ -69,7 +68,7 @@ func mapTimeToLSN(s *Session, args []sqltype.Value) sqltype.Value {
 		panic(sqlerr.Unmodelled("the relational operator %q", textOf(args[0])))
 	}
 	var best sqltype.Row
-	for row := range s.enabledCapture().mapping.All() {
+	for row := range s.captureAfterScan().mapping.All() {
 		at := row.At(slotEndTime)
 		if wanted.accepts(order(at, args[1])) && (best == "" || (order(at, best.At(slotEndTime)) < 0) == (wanted&greater != 0)) {
 			best = row

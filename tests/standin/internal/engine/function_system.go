@@ -1,13 +1,18 @@
 package engine
 
 import (
+	"strings"
+
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqltype"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/syntax"
 )
 
 var systemFunctions = map[string]builtin{
-	"@@version":  nameFunction(func(*Session) string { return "Microsoft SQL Server 2022 (stand-in) - 16.0.1000.0" }),
+	"@@version": nameFunction(func(s *Session) string {
+		year, version := s.engine.build()
+		return "Microsoft SQL Server " + year + " (stand-in) - " + version
+	}),
 	"@@rowcount": niladic(intType, func(s *Session) sqltype.Value { return sqltype.FromInt(sqltype.Int, s.rowCount) }),
 	"@@error":    niladic(intType, func(s *Session) sqltype.Value { return intValue(s.lastError) }),
 	"@@spid":     niladic(smallintType, func(s *Session) sqltype.Value { return sqltype.FromInt(sqltype.SmallInt, int64(s.id)) }),
@@ -30,22 +35,59 @@ var systemFunctions = map[string]builtin{
 		if !s.contents.catalog.principals[fold(textOf(args[0]))].isRole {
 			return sqltype.Null
 		}
-		return sqltype.FromInt(sqltype.Int, sqltype.FromBool(s.isMember(textOf(args[0]))).Int())
+		return flag(sqltype.Int, s.isMember(textOf(args[0])))
 	}, sqltype.SysName),
-	"db_id": strict(intType, func(s *Session, args []sqltype.Value) sqltype.Value {
-		if db := s.engine.findDatabase(textOf(args[0])); db != nil {
-			return intValue(db.id)
+	"db_id": {0, 1, func(s *Session, args []expr) expr {
+		if len(args) == 0 {
+			args = []expr{{typ: sqltype.SysName, eval: func() sqltype.Value { return sqltype.FromString(s.db.name) }}}
 		}
-		return sqltype.Null
-	}, sqltype.SysName),
+		return args[0].to(sqltype.SysName).then(intType, func(name sqltype.Value) sqltype.Value {
+			if db := s.engine.findDatabase(textOf(name)); db != nil {
+				return intValue(db.id)
+			}
+			return sqltype.Null
+		})
+	}},
 	"object_id":          {1, 2, objectID},
 	"databasepropertyex": strict(variantType, databaseProperty, sqltype.SysName, sqltype.SysName),
-	"applock_mode": strict(sqltype.SysName, func(s *Session, args []sqltype.Value) sqltype.Value {
-		if s.heldAppLock(textOf(args[1])) == nil {
-			return sqltype.FromString("NoLock")
-		}
-		return sqltype.FromString("Exclusive")
-	}, sqltype.SysName, textType, sqltype.SysName),
+	"serverproperty":     strict(variantType, serverProperty, sqltype.SysName),
+	"applock_mode":       strict(sqltype.SysName, appLockMode, sqltype.SysName, textType, sqltype.SysName),
+	"applock_test":       strict(smallintType, appLockTest, sqltype.SysName, textType, sqltype.SysName, sqltype.SysName),
+}
+
+// flag gives 1 or 0 in an integer type.
+func flag(kind sqltype.Kind, b bool) sqltype.Value {
+	return sqltype.FromInt(kind, sqltype.FromBool(b).Int())
+}
+
+// build names the release: the last before __$command_id, if the server is to lack that.
+func (e *Engine) build() (year, version string) {
+	if e.config.NoCommandID {
+		return "2016", "13.0.1601.5"
+	}
+	return "2022", "16.0.1000.0"
+}
+
+func serverProperty(s *Session, args []sqltype.Value) sqltype.Value {
+	_, version := s.engine.build()
+	var value string
+	switch name := textOf(args[0]); fold(name) {
+	case "engineedition":
+		return intType.Wrap(intValue(s.engine.config.EngineEdition))
+	case "productversion":
+		value = version
+	case "productmajorversion":
+		value, _, _ = strings.Cut(version, ".")
+	case "productlevel":
+		value = "RTM"
+	case "servername":
+		value = "standin"
+	case "collation":
+		value = sqltype.DefaultCollation.Name
+	default:
+		panic(sqlerr.Unmodelled("the server property %s", name))
+	}
+	return sqltype.SysName.Wrap(sqltype.FromString(value))
 }
 
 var identityType = sqltype.Type{Kind: sqltype.Numeric, Precision: 38}
@@ -62,8 +104,8 @@ func objectID(s *Session, args []expr) expr {
 	}
 	return overAll(intType, args, func(v []sqltype.Value) sqltype.Value {
 		name := s.nameFromParts(syntax.NameParts(textOf(v[0])))
-		t, object, code := s.findObject(name), s.capture.objects[name.key()], "u"
-		visible := t != nil && (s.canSee(t) || t == mappingTable)
+		t, object, code := s.findObject(name), s.capture.objectNamed(name), "u"
+		visible := t != nil && (s.canSee(t) || object.kind == mappingObject)
 		if filterOptions[object.kind] != nil {
 			visible, code = s.mayUse(s.capture.instances[object.instance]), "if"
 		}
@@ -80,8 +122,10 @@ func databaseProperty(s *Session, args []sqltype.Value) sqltype.Value {
 	switch {
 	case db == nil:
 		return sqltype.Null
+	case fold(name) == "ispublished":
+		return intType.Wrap(intValue(0))
 	case fold(name) == "collation":
-		value = sqltype.DefaultCollation.Name
+		value = db.contents.Load().catalog.collation.Name
 	case fold(name) != "updateability":
 		panic(sqlerr.Unmodelled("the database property %s", name))
 	case db.readOnly.Load():

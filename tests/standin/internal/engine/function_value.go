@@ -50,12 +50,7 @@ var valueFunctions = map[string]builtin{
 		}
 		return args[0].to(typ).then(typ, func(v sqltype.Value) sqltype.Value { return typ.FromDecimal(typ.Decimal(v).Abs()) })
 	}},
-	"newid": niladic(sqltype.Of(sqltype.GUID), func(*Session) sqltype.Value {
-		id := make([]byte, 16)
-		rand.Read(id)
-		id[7], id[8] = id[7]&0x0F|0x40, id[8]&0x3F|0x80
-		return sqltype.FromBytes(id)
-	}),
+	"newid":                niladic(guidType, func(*Session) sqltype.Value { return newGUID() }),
 	"sql_variant_property": strict(variantType, variantProperty, variantType, sqltype.SysName),
 }
 
@@ -172,4 +167,11 @@ func variantProperty(_ *Session, args []sqltype.Value) sqltype.Value {
 	default:
 		panic(sqlerr.Unmodelled("the sql_variant property %s", name))
 	}
+}
+
+func newGUID() sqltype.Value {
+	id := make([]byte, 16)
+	rand.Read(id)
+	id[7], id[8] = id[7]&0x0F|0x40, id[8]&0x3F|0x80
+	return sqltype.FromBytes(id)
 }

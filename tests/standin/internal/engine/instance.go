@@ -78,6 +78,8 @@ type instance struct {
 	name            string
 	id, sourceID    int32
 	role, indexName string
+	filegroup       *dataSpace // nil unless one was named
+	noCommandID     bool
 	keys            []int // positions in captured
 	keyNames        []string
 	supportsNet     bool
@@ -90,6 +92,7 @@ type instance struct {
 // captureCatalog is the part of the capture state that plans depend on.
 type captureCatalog struct {
 	enabled   bool
+	names     naming
 	instances []*instance
 	byName    map[string]int
 	byTable   map[int32][]int
@@ -108,6 +111,7 @@ type captureObjectKind uint8
 const (
 	mappingObject captureObjectKind = iota + 1
 	instanceListObject
+	ddlHistoryObject
 	changeTableObject
 	allChangesObject
 	netChangesObject
@@ -122,19 +126,25 @@ type captureState struct {
 type changeRows struct {
 	startLSN sqltype.Value
 	rows     store.Index
+	ddl      []ddlRecord
+	// unestablished hides startLSN until the next scan.
+	unestablished bool
 	// removedBelow is shared with older states, so that cleanup shortens a read that is under way.
 	removedBelow *atomic.Pointer[sqltype.Value]
 }
 
-func newCaptureCatalog(instances []*instance) *captureCatalog {
-	c := &captureCatalog{true, instances, map[string]int{}, map[int32][]int{}, map[objectName]captureObject{}}
+func newCaptureCatalog(names naming, instances []*instance) *captureCatalog {
+	c := &captureCatalog{true, names, instances, map[string]int{}, map[int32][]int{}, map[objectName]captureObject{}}
 	add := func(t *table, kind captureObjectKind, number int) {
-		c.objects[t.key()] = captureObject{t, kind, number}
+		named := *t
+		named.names = names
+		c.objects[names.key(t.objectName)] = captureObject{&named, kind, number}
 	}
 	add(mappingTable, mappingObject, 0)
 	add(instanceListTable, instanceListObject, 0)
+	add(ddlHistoryTable, ddlHistoryObject, 0)
 	for number, x := range instances {
-		c.byName[fold(x.name)], c.byTable[x.sourceID] = number, append(c.byTable[x.sourceID], number)
+		c.byName[names.fold(x.name)], c.byTable[x.sourceID] = number, append(c.byTable[x.sourceID], number)
 		add(x.changeTable(), changeTableObject, number)
 		add(x.function(x.id+1, "all", slotStartLSN, slotSeqval, slotOperation, slotMask), allChangesObject, number)
 		if x.supportsNet {
@@ -148,7 +158,7 @@ func newCaptureCatalog(instances []*instance) *captureCatalog {
 func (x *instance) storedColumns() []column {
 	columns := make([]column, len(x.captured))
 	for i, col := range x.captured {
-		columns[i] = column{name: col.name, typ: col.typ, slot: slotFirstCaptured + i}
+		columns[i] = column{name: col.name, typ: col.typ, slot: slotFirstCaptured + i, mask: col.mask}
 		if col.typ.Kind == sqltype.RowVersion {
 			columns[i].typ = sqltype.Sized(sqltype.Binary, 8)
 		}
@@ -167,11 +177,20 @@ func (x *instance) keyColumns() (key []column) {
 
 func (x *instance) width() int { return slotFirstCaptured + len(x.captured) }
 
+// position finds a source column among the captured ones, or gives -1.
+func (x *instance) position(slot int) int {
+	return slices.IndexFunc(x.captured, func(col column) bool { return col.slot == slot })
+}
+
 func (x *instance) changeTable() *table {
-	return &table{
-		objectName: objectName{"cdc", x.name + "_CT"}, id: x.id, indexes: []index{{slots: changeKey, unique: true, clustered: true}},
-		columns: slices.Concat(changeColumns[:slotCommandID], x.storedColumns(), changeColumns[slotCommandID:]),
+	key := index{name: x.name + "_CT_clustered_idx", id: 1, slots: changeKey, unique: true, clustered: true, placement: placement{space: x.filegroup}}
+	columns := slices.Concat(changeColumns[:slotCommandID], x.storedColumns())
+	if x.noCommandID {
+		key.slots = []int{slotStartLSN, slotSeqval, slotOperation}
+	} else {
+		columns = append(columns, changeColumns[slotCommandID])
 	}
+	return &table{objectName: objectName{"cdc", x.name + "_CT"}, id: x.id, created: x.created, modified: x.created, indexes: []index{key}, columns: columns}
 }
 
 // function describes a query function, whose rows are in the order of __$start_lsn only.
@@ -201,9 +220,16 @@ func (c *captureState) restored() *captureState {
 
 func (c *captureState) maxLSN() sqltype.Value { return c.mapping.Last().At(slotStartLSN) }
 
+func (c changeRows) listedStart() sqltype.Value {
+	if c.unestablished {
+		return sqltype.Null
+	}
+	return c.startLSN
+}
+
 // minLSN is NULL while capture has run but has not reached the instance's start.
 func (c *captureState) minLSN(number int) sqltype.Value {
-	start := c.changes[number].startLSN
+	start := c.changes[number].listedStart()
 	if newest := c.maxLSN(); newest != sqltype.Null && start > newest {
 		return sqltype.Null
 	}
@@ -235,7 +261,7 @@ func (db *database) removeInstances(matches func(*instance) bool) {
 			kept, state.changes = append(kept, x), append(state.changes, old.changes[i])
 		}
 	}
-	state.captureCatalog = newCaptureCatalog(kept)
+	state.captureCatalog = newCaptureCatalog(old.names, kept)
 	db.capture.Store(state)
 }
 

@@ -3,18 +3,17 @@ package engine
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strings"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqltype"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/store"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/tds"
 )
 
 var (
+	guidType     = sqltype.Of(sqltype.GUID)
 	tinyintType  = sqltype.Of(sqltype.TinyInt)
 	smallintType = sqltype.Of(sqltype.SmallInt)
 )
@@ -62,9 +61,13 @@ var (
 
 func (c *captureState) details(number int) []sqltype.Value {
 	x := c.instances[number]
+	filegroup := sqltype.Null
+	if x.filegroup != nil {
+		filegroup = sqltype.FromString(x.filegroup.name)
+	}
 	return []sqltype.Value{
-		c.changes[number].startLSN, sqltype.Null, sqltype.FromBool(x.supportsNet), sqltype.Null,
-		textOrNull(x.role), textOrNull(x.indexName), sqltype.Null, x.created,
+		c.changes[number].listedStart(), sqltype.Null, sqltype.FromBool(x.supportsNet), sqltype.Null,
+		textOrNull(x.role), textOrNull(x.indexName), filegroup, x.created,
 	}
 }
 
@@ -122,17 +125,22 @@ func (s *Session) helpInstances(in *invocation) {
 	s.sendResult(instanceHelp, rows)
 }
 
-func (s *Session) helpColumns(in *invocation) {
+// describedInstance finds the instance that a help procedure is asked about, and its source table.
+func (s *Session) describedInstance(in *invocation) (number int, t *table) {
 	s.requireCapture()
 	number, usable := s.usableInstance(in.text("@capture_instance"))
-	if !usable {
-		panic(accessDenied())
+	if usable {
+		t = s.contents.catalog.tablesByID[s.capture.instances[number].sourceID]
 	}
-	x := s.capture.instances[number]
-	t := s.contents.catalog.tablesByID[x.sourceID]
 	if t == nil {
 		panic(accessDenied())
 	}
+	return number, t
+}
+
+func (s *Session) helpColumns(in *invocation) {
+	number, t := s.describedInstance(in)
+	x := s.capture.instances[number]
 	var rows [][]sqltype.Value
 	for i, col := range x.captured {
 		rows = append(rows, slices.Concat(namesOf(x, t),
@@ -141,7 +149,7 @@ func (s *Session) helpColumns(in *invocation) {
 	s.sendResult(columnHelp, rows)
 }
 
-var jobHelp = slices.Concat(columnsOf(sqltype.Of(sqltype.GUID), "job_id"), columnsOf(sqltype.Sized(sqltype.NVarChar, 20), "job_type"),
+var jobHelp = slices.Concat(columnsOf(guidType, "job_id"), columnsOf(sqltype.Sized(sqltype.NVarChar, 20), "job_type"),
 	columnsOf(sqltype.SysName, "job_name"), columnsOf(intType, "maxtrans", "maxscans"), columnsOf(bitType, "continuous"),
 	columnsOf(bigintType, "pollinginterval", "retention", "threshold"))
 
@@ -169,7 +177,7 @@ func typeFacts(typ sqltype.Type) []sqltype.Value {
 		length = intValue(typ.Length)
 	case kind == sqltype.HierarchyID:
 		length = intValue(892)
-	case kind == sqltype.XML || kind.IsSpatial():
+	case kind == sqltype.XML || kind == sqltype.JSON || kind.IsSpatial():
 		length = intValue(sqltype.Max)
 	case kind.IsTemporal():
 		timePrecision = sqltype.FromInt(sqltype.SmallInt, int64(fraction))
@@ -179,113 +187,4 @@ func typeFacts(typ sqltype.Type) []sqltype.Value {
 		precision, radix, scale = sqltype.FromInt(sqltype.TinyInt, int64(digits)), sqltype.FromInt(sqltype.SmallInt, 10), intValue(fraction)
 	}
 	return []sqltype.Value{sqltype.FromString(typ.Kind.String()), length, precision, radix, scale, timePrecision}
-}
-
-var (
-	databasesView = describe("sys", "databases", columnsOf(sqltype.SysName, "name"), columnsOf(intType, "database_id"),
-		columnsOf(bitType, "is_cdc_enabled", "is_read_only"), columnsOf(tinyintType, "snapshot_isolation_state"))
-	tablesView = describe("sys", "tables", columnsOf(sqltype.SysName, "name"), columnsOf(intType, "object_id"),
-		columnsOf(bitType, "is_tracked_by_cdc"))
-	columnsView = describe("sys", "columns", columnsOf(intType, "object_id"), columnsOf(sqltype.SysName, "name"),
-		columnsOf(intType, "column_id"), columnsOf(tinyintType, "precision", "scale"), columnsOf(sqltype.SysName, "collation_name"),
-		columnsOf(bitType, "is_nullable", "is_identity", "is_computed", "is_masked"))
-	// No security policy or mask can be created here, so this view is empty and is_masked is 0.
-	predicatesView = describe("sys", "security_predicates", columnsOf(intType, "object_id", "target_object_id"))
-	partitionsView = describe("sys", "partitions", columnsOf(intType, "object_id", "index_id"), columnsOf(bigintType, "rows"))
-)
-
-func (c *compiler) systemView(name objectName) *source {
-	switch name.key() {
-	case databasesView.objectName:
-		return listSource(databasesView, c.listDatabases)
-	case tablesView.objectName:
-		return listSource(tablesView, c.listTables)
-	case predicatesView.objectName:
-		return listSource(predicatesView, func() [][]sqltype.Value { return nil })
-	case partitionsView.objectName:
-		return listSource(partitionsView, c.listPartitions)
-	case columnsView.objectName:
-		byObjectID := columnsView.clone()
-		byObjectID.indexes = []index{{slots: []int{0}}}
-		return storedSource(byObjectID, func(int) rowSet { return allOf(c.indexColumns()) })
-	}
-	panic(invalidObject(name))
-}
-
-func (s *Session) listDatabases() (rows [][]sqltype.Value) {
-	for _, db := range s.engine.allDatabases() {
-		rows = append(rows, []sqltype.Value{
-			sqltype.FromString(db.name), intValue(db.id), sqltype.FromBool(db.capture.Load().enabled),
-			sqltype.FromBool(db.readOnly.Load()), sqltype.FromBool(db.allowSnapshot.Load()),
-		})
-	}
-	return rows
-}
-
-// visibleTables lists user tables and change tables, by object id.
-func (s *Session) visibleTables() []*table {
-	tables := slices.Collect(maps.Values(s.contents.catalog.tables))
-	for _, object := range s.capture.objects {
-		if object.kind == changeTableObject {
-			tables = append(tables, object.table)
-		}
-	}
-	slices.SortFunc(tables, func(a, b *table) int { return cmp.Compare(a.id, b.id) })
-	return slices.DeleteFunc(tables, func(t *table) bool { return !s.canSee(t) })
-}
-
-func (s *Session) listTables() (rows [][]sqltype.Value) {
-	for _, t := range s.visibleTables() {
-		rows = append(rows, []sqltype.Value{sqltype.FromString(t.name), intValue(t.id), sqltype.FromBool(len(s.capture.byTable[t.id]) > 0)})
-	}
-	return rows
-}
-
-// listPartitions has a row for each index, so a sum that ignores index_id is too high, as on the server.
-func (s *Session) listPartitions() (rows [][]sqltype.Value) {
-	for _, t := range s.visibleTables() {
-		var stored store.Index
-		indexes := t.indexes
-		if t.id >= firstCaptureObjectID {
-			stored = s.capture.changes[s.capture.objects[t.key()].instance].rows
-		} else {
-			stored, indexes = s.contents.rows[t.number()].indexes[0], indexes[1:]
-		}
-		ids := []int{0} // a heap, unless an index is clustered
-		for _, x := range indexes {
-			if x.clustered {
-				ids[0] = 1
-			} else {
-				ids = append(ids, len(ids)+1)
-			}
-		}
-		for _, id := range ids {
-			rows = append(rows, []sqltype.Value{intValue(t.id), intValue(id), sqltype.FromInt(sqltype.BigInt, int64(stored.Len()))})
-		}
-	}
-	return rows
-}
-
-func (s *Session) indexColumns() store.Index {
-	if s.columnsIn == s.catalogs() {
-		return s.knownColumns
-	}
-	rows := store.Index{}.Edit()
-	for _, t := range s.visibleTables() {
-		for i, col := range t.columns {
-			id, collation := col.slot, sqltype.Null
-			if t.id >= firstCaptureObjectID {
-				id = i + 1
-			}
-			if col.typ.Collation != nil {
-				collation = sqltype.FromString(col.typ.Collation.Name)
-			}
-			precision, scale := col.typ.Digits()
-			rows.Append(sqltype.Pack(intValue(t.id), sqltype.FromString(col.name), intValue(id),
-				sqltype.FromInt(sqltype.TinyInt, int64(precision)), sqltype.FromInt(sqltype.TinyInt, int64(scale)), collation,
-				sqltype.FromBool(!col.notNull), sqltype.FromBool(col.identity != nil), sqltype.FromBool(col.computed != nil), sqltype.FromBool(false)))
-		}
-	}
-	s.knownColumns, s.columnsIn = rows.Index, s.catalogs()
-	return rows.Index
 }

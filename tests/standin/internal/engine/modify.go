@@ -105,7 +105,7 @@ type inserter struct {
 
 // newInserter prepares to insert into the named columns, or into all ordinary ones if names is nil.
 func (s *Session) newInserter(t *table, names []string) *inserter {
-	in := &inserter{rowBuilder: s.newRowBuilder(t), editor: editTable(t, s.contents.rows[t.number()]), values: make([]sqltype.Value, t.width)}
+	in := &inserter{rowBuilder: s.newRowBuilder(t), editor: s.editTable(t, s.contents.rows[t.number()]), values: make([]sqltype.Value, t.width)}
 	for _, name := range names {
 		col := t.mustFindColumn(name)
 		switch {
@@ -209,7 +209,7 @@ func (c *compiler) valueOrDefault(node ast.ScalarExpression, defaultValue expr) 
 }
 
 func (c *compiler) insertSelected(in *inserter, node ast.QueryExpression) {
-	q := c.query(node)
+	q := c.query(node).masked()
 	in.checkWidth(len(q.columns))
 	var row []sqltype.Value
 	converted, given := make([]expr, len(in.targets)), make([]sqltype.Value, len(in.targets))
@@ -241,6 +241,7 @@ func (c *compiler) enterTarget(node ast.TableReference, from *ast.FromClause, wh
 		t.limit = c.rowCountOf(top.Expression)()
 	}
 	t.source = c.tableSource(t.table, false)
+	c.applyPolicies(t.table, t.source)
 	c.enterScope().add(t.source)
 	c.addFilter(where)
 	return t
@@ -262,7 +263,7 @@ func (c *compiler) eachRow(t target, visit func()) []sqltype.Row {
 
 func (c *compiler) delete(tx *transaction, node *ast.DeleteSpecification) int {
 	t := c.enterTarget(node.Target, node.FromClause, node.WhereClause, node.TopRowFilter, "DELETE")
-	editor := editTable(t.table, c.contents.rows[t.table.number()])
+	editor := c.editTable(t.table, c.contents.rows[t.table.number()])
 	deleted := c.eachRow(t, func() { editor.delete(t.source.row) })
 	tx.lock(t.table, deleted)
 	tx.save(editor, change{before: deleted})
@@ -271,7 +272,7 @@ func (c *compiler) delete(tx *transaction, node *ast.DeleteSpecification) int {
 
 func (c *compiler) update(tx *transaction, node *ast.UpdateSpecification) int {
 	t := c.enterTarget(node.Target, node.FromClause, node.WhereClause, node.TopRowFilter, "UPDATE")
-	builder, editor := c.newRowBuilder(t.table), editTable(t.table, c.contents.rows[t.table.number()])
+	builder, editor := c.newRowBuilder(t.table), c.editTable(t.table, c.contents.rows[t.table.number()])
 	assignments := map[int]expr{}
 	var keySlots []int
 	for _, clause := range node.SetClauses {

@@ -39,6 +39,8 @@ var procedures = map[string]procedure{
 	},
 	"sp_cdc_help_change_data_capture": {[]variable{nameParameter("@source_schema"), nameParameter("@source_name")}, 0, (*Session).helpInstances},
 	"sp_cdc_get_captured_columns":     {[]variable{nameParameter("@capture_instance")}, 1, (*Session).helpColumns},
+	"sp_cdc_get_ddl_history":          {[]variable{nameParameter("@capture_instance")}, 1, (*Session).helpDDL},
+	"sp_rename":                       {[]variable{{name: "@objname", typ: textType}, nameParameter("@newname"), nameParameter("@objtype")}, 2, (*Session).rename},
 	"sp_cdc_help_jobs":                {run: (*Session).helpJobs},
 	"sp_getapplock": {[]variable{
 		{name: "@Resource", typ: sqltype.Sized(sqltype.NVarChar, 255)}, nameParameter("@LockMode"), nameParameter("@LockOwner"), {name: "@LockTimeout", typ: intType},
@@ -95,7 +97,7 @@ func (s *Session) enableDatabase(*invocation) {
 	s.requireAdmin()
 	s.changeCapture(func(definer) {
 		if !s.capture.enabled {
-			s.db.capture.Store(&captureState{captureCatalog: newCaptureCatalog(nil)})
+			s.db.capture.Store(&captureState{captureCatalog: newCaptureCatalog(s.names(), nil)})
 		}
 	})
 }
@@ -108,7 +110,7 @@ func (s *Session) disableDatabase(*invocation) {
 
 func (s *Session) sourceTable(in *invocation) *table {
 	name := objectName{in.text("@source_schema"), in.text("@source_name")}
-	t := s.contents.catalog.tables[name.key()]
+	t := s.contents.catalog.tableNamed(name)
 	if t == nil {
 		panic(sqlerr.Statement(22931, "Source table '%s' does not exist in the current database. Ensure that the correct database context is set.", name))
 	}
@@ -121,7 +123,7 @@ func (s *Session) enableTable(in *invocation) {
 		panic(sqlerr.Statement(201, "Procedure or function 'sp_cdc_enable_table' expects parameter '@role_name', which was not supplied.").Level(16, 4))
 	}
 	s.changeCapture(func(d definer) {
-		db, x, now := s.db, s.newInstance(s.sourceTable(in), in), s.engine.now()
+		db, x, now := s.db, s.newInstance(s.sourceTable(in), in), s.engine.logNow()
 		if _, exists := d.catalog.principals[fold(x.role)]; x.role != "" && !exists {
 			d.addPrincipal(principal{name: x.role, isRole: true})
 		}
@@ -130,8 +132,10 @@ func (s *Session) enableTable(in *invocation) {
 		db.log = append(db.log, logRecord{commit: x.enabledAt, began: now, ended: now})
 
 		state := s.capture.clone()
-		state.captureCatalog = newCaptureCatalog(append(slices.Clone(state.instances), x))
-		state.changes = append(state.changes, changeRows{startLSN: x.enabledAt.value(), removedBelow: new(atomic.Pointer[sqltype.Value])})
+		state.captureCatalog = newCaptureCatalog(s.names(), append(slices.Clone(state.instances), x))
+		state.changes = append(state.changes, changeRows{
+			startLSN: x.enabledAt.value(), unestablished: s.engine.config.NullStartLSN, removedBelow: new(atomic.Pointer[sqltype.Value]),
+		})
 		db.capture.Store(state)
 	})
 }
@@ -141,16 +145,23 @@ func (s *Session) newInstance(t *table, in *invocation) *instance {
 	if x.name == "" {
 		x.name = t.schema + "_" + t.name
 	}
+	x.noCommandID = s.engine.config.NoCommandID
+	if name := in.text("@filegroup_name"); name != "" {
+		x.filegroup = s.contents.catalog.spaces[fold(name)]
+		if x.filegroup == nil || x.filegroup.function != nil {
+			panic(sqlerr.Statement(22937, "Could not enable Change Data Capture, because the filegroup '%s' does not exist in the database.", name))
+		}
+	}
 	key := t.primaryKey()
 	if name := in.text("@index_name"); name != "" {
 		key = t.indexNamed(name)
-		if key == nil || !key.unique || slices.ContainsFunc(key.slots, func(slot int) bool { return !t.columnAt(slot).notNull }) {
+		if key == nil || !key.unique || !key.hasEveryRow() || slices.ContainsFunc(key.slots, func(slot int) bool { return !t.columnAt(slot).notNull }) {
 			panic(sqlerr.Statement(22838, "Index '%s' is not a unique index of table '%s' on columns that are NOT NULL.", name, t.objectName))
 		}
 	}
 	net := in.value("@supports_net_changes")
 	x.supportsNet = net == sqltype.FromBool(true) || net == sqltype.Null && key != nil
-	switch _, taken := s.capture.byName[fold(x.name)]; {
+	switch _, taken := s.capture.instanceNamed(x.name); {
 	case utf8.RuneCountInString(x.name) > 100:
 		panic(sqlerr.Statement(22927, "Capture instance name '%s' exceeds the length limit of 100 characters.", x.name))
 	case taken:
@@ -164,7 +175,7 @@ func (s *Session) newInstance(t *table, in *invocation) *instance {
 	}
 	x.indexName = key.name
 	for _, slot := range key.slots {
-		position := slices.IndexFunc(x.captured, func(col column) bool { return col.slot == slot })
+		position := x.position(slot)
 		if position < 0 && x.supportsNet {
 			panic(sqlerr.Statement(22953, "The captured columns of table '%s' must include those that identify a row for net changes.", t.objectName))
 		}
@@ -179,7 +190,7 @@ func capturedColumns(t *table, list string) []column {
 	}
 	var slots []int
 	for _, name := range syntax.NameList(list) {
-		col := findColumn(t.columns, name)
+		col := t.names.findColumn(t.columns, name)
 		if col == nil {
 			panic(sqlerr.Statement(22940, "Column '%s' of @captured_column_list is not a column of source table '%s'.", name, t.objectName))
 		}
@@ -191,8 +202,10 @@ func capturedColumns(t *table, list string) []column {
 func (s *Session) disableTable(in *invocation) {
 	s.requireCaptureOwner()
 	s.changeCapture(func(definer) {
-		t, name := s.sourceTable(in), fold(in.text("@capture_instance"))
-		matches := func(x *instance) bool { return x.sourceID == t.id && (name == "all" || fold(x.name) == name) }
+		t, name := s.sourceTable(in), in.text("@capture_instance")
+		matches := func(x *instance) bool {
+			return x.sourceID == t.id && (fold(name) == "all" || s.names().same(x.name, name))
+		}
 		if !slices.ContainsFunc(s.capture.instances, matches) {
 			panic(unknownInstance(in.text("@capture_instance")))
 		}
@@ -263,7 +276,7 @@ func (s *Session) cleanUp(in *invocation) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	state := db.capture.Load().clone()
-	number, exists := state.byName[fold(in.text("@capture_instance"))]
+	number, exists := state.instanceNamed(in.text("@capture_instance"))
 	switch {
 	case !exists:
 		panic(unknownInstance(in.text("@capture_instance")))

@@ -16,6 +16,8 @@ type query struct {
 	columns []tds.Column
 	// plan is called once, with the order that the consumer wants beyond the query's own.
 	plan func(order []sortKey) opener
+	// masks has those of the masked columns. They are applied last, so conditions and order see the true values.
+	masks map[int]*mask
 }
 
 func (q *query) types() []sqltype.Type {
@@ -58,10 +60,12 @@ type selection struct {
 	outputs    []expr // the columns, then the values that only ORDER BY needs
 	order      []sortKey
 	skip, take func() int // nil without TOP or OFFSET
+	masks      map[int]*mask
 }
 
 func (c *compiler) specification(node *ast.QuerySpecification) *query {
-	sel := &selection{}
+	defer func(outer int) { c.maskedReads = outer }(c.maskedReads)
+	sel := &selection{masks: map[int]*mask{}}
 	c.compileLimit(sel, node)
 	sc := c.enterScope()
 	if node.FromClause == nil {
@@ -81,9 +85,12 @@ func (c *compiler) specification(node *ast.QuerySpecification) *query {
 	}
 	c.addOrder(sel, node.OrderByClause)
 	group.check()
+	if c.refusal != nil {
+		panic(c.refusal)
+	}
 	c.scope = sc.outer
 
-	q := &query{columns: sel.columns}
+	q := &query{columns: sel.columns, masks: sel.masks}
 	q.plan = func(wanted []sortKey) opener {
 		keys := sel.order
 		if sel.take == nil && wanted != nil {
@@ -177,6 +184,9 @@ func (c *compiler) rowCountOf(node ast.ScalarExpression) func() int {
 }
 
 func (sel *selection) add(name string, e expr) {
+	if e.mask != nil {
+		sel.masks[len(sel.columns)] = e.mask
+	}
 	sel.columns = append(sel.columns, tds.Column{Name: name, Type: e.typ, NotNull: e.notNull})
 	sel.outputs = append(sel.outputs, e)
 }
@@ -188,10 +198,14 @@ func (c *compiler) addOutput(sel *selection, element ast.SelectElement) {
 		if n.ColumnName != nil {
 			name = n.ColumnName.Value
 		}
-		sel.add(name, c.scalar(n.Expression))
+		sel.add(name, c.output(n.Expression))
 	case *ast.SelectSetVariable:
 		v := c.variable(n.Variable.Name)
-		value := assigned(n.AssignmentKind, v.expr(), c.scalar(n.Expression)).to(v.typ)
+		given := c.output(n.Expression)
+		value := assigned(n.AssignmentKind, v.expr(), given).to(v.typ)
+		if given.mask != nil && value.mask == nil {
+			value.mask = defaultMask
+		}
 		sel.add("", value)
 	case *ast.SelectStarExpression:
 		before := len(sel.columns)
@@ -219,7 +233,7 @@ func lastNamePart(node ast.ScalarExpression) string {
 
 // outputNamed finds the column that an ORDER BY term names or numbers, or gives -1.
 // As on the server, a bare name means the select list's alias before it means a table's column.
-func outputNamed(columns []tds.Column, node ast.ScalarExpression) int {
+func (c *compiler) outputNamed(columns []tds.Column, node ast.ScalarExpression) int {
 	switch n := node.(type) {
 	case *ast.IntegerLiteral:
 		position := int(literalInteger(n))
@@ -229,7 +243,7 @@ func outputNamed(columns []tds.Column, node ast.ScalarExpression) int {
 		return position - 1
 	case *ast.ColumnReferenceExpression:
 		if n.Collation == nil && n.MultiPartIdentifier != nil && len(n.MultiPartIdentifier.Identifiers) == 1 {
-			return slices.IndexFunc(columns, func(col tds.Column) bool { return strings.EqualFold(col.Name, lastNamePart(n)) })
+			return slices.IndexFunc(columns, func(col tds.Column) bool { return c.names().same(col.Name, lastNamePart(n)) })
 		}
 	}
 	return -1
@@ -240,7 +254,7 @@ func (c *compiler) addOrder(sel *selection, node *ast.OrderByClause) {
 		return
 	}
 	for _, element := range node.OrderByElements {
-		at := outputNamed(sel.columns, element.Expression)
+		at := c.outputNamed(sel.columns, element.Expression)
 		if at < 0 {
 			e := c.scalar(element.Expression)
 			at = slices.IndexFunc(sel.outputs, func(other expr) bool { return e.origin.source != nil && other.origin == e.origin })
@@ -266,8 +280,11 @@ func (c *compiler) union(node *ast.BinaryQueryExpression) *query {
 	if len(a.columns) != len(b.columns) {
 		panic(sqlerr.Batch(205, "All queries combined using a UNION operator must have an equal number of expressions in their target lists."))
 	}
-	q := &query{}
+	q := &query{masks: map[int]*mask{}}
 	for i, col := range a.columns {
+		if a.maskOf(i) != nil || b.maskOf(i) != nil {
+			q.masks[i] = defaultMask
+		}
 		q.columns = append(q.columns, tds.Column{
 			Name: col.Name, Type: sqltype.Common(col.Type, b.columns[i].Type), NotNull: col.NotNull && b.columns[i].NotNull,
 		})
@@ -275,7 +292,7 @@ func (c *compiler) union(node *ast.BinaryQueryExpression) *query {
 	var own []sortKey
 	if node.OrderByClause != nil {
 		for _, element := range node.OrderByClause.OrderByElements {
-			at := outputNamed(q.columns, element.Expression)
+			at := c.outputNamed(q.columns, element.Expression)
 			if at < 0 {
 				panic(sqlerr.Batch(104, "ORDER BY items must appear in the select list if the statement contains a UNION operator."))
 			}

@@ -16,6 +16,8 @@ type scope struct {
 	reach int
 	// group is set while compiling the clauses that come after grouping.
 	group *grouping
+	// maskedReads is the compiler's count.
+	maskedReads *int
 }
 
 // source is one table of a FROM clause, and the row that a running query is at.
@@ -31,14 +33,14 @@ type source struct {
 	derived *query
 	values  []sqltype.Value
 
-	// mayRead raises an error if the session may not select a column. It is nil if all are allowed.
+	// mayRead notes a refusal if the session may not select a column. It is nil if all are allowed.
 	mayRead func(*column)
 	// matching decides which rows join. filter comes after an outer join has added its NULLs.
 	matching, filter []conjunct
 }
 
 func (c *compiler) enterScope() *scope {
-	c.scope = &scope{outer: c.scope}
+	c.scope = &scope{outer: c.scope, maskedReads: &c.maskedReads}
 	return c.scope
 }
 
@@ -56,7 +58,10 @@ func (sc *scope) read(src *source, col *column) expr {
 	}
 	sc.reach = max(sc.reach, src.position)
 	slot := col.slot
-	e := expr{typ: col.typ, notNull: col.notNull && !src.optional, origin: origin{src, slot}}
+	e := expr{typ: col.typ, notNull: col.notNull && !src.optional, origin: origin{src, slot}, mask: col.mask}
+	if col.mask != nil {
+		*sc.maskedReads++
+	}
 	if src.stored != nil {
 		e.eval = func() sqltype.Value { return src.row.At(slot) }
 	} else {
@@ -78,10 +83,10 @@ func (c *compiler) findColumn(parts []string) (expr, bool) {
 		var found *column
 		var in *source
 		for _, src := range sc.sources {
-			if qualifier != "" && !strings.EqualFold(src.name, qualifier) {
+			if qualifier != "" && !c.names().same(src.name, qualifier) {
 				continue
 			}
-			switch col := findColumn(src.columns, name); {
+			switch col := c.names().findColumn(src.columns, name); {
 			case col != nil && found != nil:
 				panic(sqlerr.Batch(209, "Ambiguous column name '%s'.", name))
 			case col != nil:

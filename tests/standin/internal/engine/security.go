@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -27,7 +28,10 @@ type grant struct {
 }
 
 var (
-	grantable = []string{"SELECT", "INSERT", "UPDATE", "DELETE", "EXECUTE", "VIEW DEFINITION", "VIEW DATABASE STATE"}
+	grantable = []string{
+		"SELECT", "INSERT", "UPDATE", "DELETE", "EXECUTE", "UNMASK", "VIEW DEFINITION", "VIEW DATABASE STATE",
+		"VIEW DATABASE PERFORMANCE STATE", "ALTER ANY SECURITY POLICY",
+	}
 	// fixedRoleFor names the fixed role that has a permission on everything.
 	fixedRoleFor = map[string]string{"SELECT": "db_datareader", "INSERT": "db_datawriter", "UPDATE": "db_datawriter", "DELETE": "db_datawriter"}
 )
@@ -82,7 +86,7 @@ func (s *Session) standing(permission, schema string, object int32, column int) 
 	}
 	granted = s.isOwner() || s.isMember(fixedRoleFor[permission])
 	for _, name := range s.identities() {
-		for _, g := range []grant{{}, {schema: fold(schema)}, {object: object}, {object: object, column: column}} {
+		for _, g := range []grant{{}, {schema: s.names().fold(schema)}, {object: object}, {object: object, column: column}} {
 			g.principal, g.permission = name, permission
 			allowed, stated := s.contents.catalog.grants[g]
 			granted, denied = granted || allowed, denied || stated && !allowed
@@ -95,6 +99,13 @@ func (s *Session) standing(permission, schema string, object int32, column int) 
 func (s *Session) allows(permission string, t *table, column int) bool {
 	granted, denied := s.standing(permission, t.schema, t.id, column)
 	return granted && !denied
+}
+
+func (s *Session) allowsInDatabase(permission string) bool { return s.allows(permission, &table{}, 0) }
+
+func (s *Session) hasSchema(name string) bool {
+	_, exists := s.contents.catalog.schemas[s.names().fold(name)]
+	return exists || s.names().same(name, "cdc") && s.capture.enabled
 }
 
 func (s *Session) maySelectSome(t *table) bool {
@@ -112,20 +123,29 @@ func (s *Session) denied(permission string, name objectName) *sqlerr.Error {
 }
 
 // selectGuard checks that the session may read a table, and returns the check for each of its columns.
-func (s *Session) selectGuard(t *table) func(*column) {
-	if !s.maySelectSome(t) {
-		panic(s.denied("SELECT", t.objectName))
+// A refusal waits until the SELECT is compiled, since the server reports a wrong name first.
+func (c *compiler) selectGuard(t *table) func(*column) {
+	if !c.maySelectSome(t) {
+		c.refusal = cmp.Or(c.refusal, c.denied("SELECT", t.objectName))
 	}
 	return func(col *column) {
-		if !s.allows("SELECT", t, col.slot) {
-			panic(sqlerr.Statement(230, "The SELECT permission was denied on the column '%s' of the object '%s', database '%s', schema '%s'.",
-				col.name, t.name, s.db.name, t.schema).Level(14, 1))
+		if !c.allows("SELECT", t, col.slot) {
+			c.refusal = cmp.Or(c.refusal, sqlerr.Statement(230, "The SELECT permission was denied on the column '%s' of the object '%s', database '%s', schema '%s'.",
+				col.name, t.name, c.db.name, t.schema).Level(14, 1))
 		}
 	}
 }
 
 func securityDefinition(node ast.Statement) func(definer) {
 	switch n := node.(type) {
+	case *ast.CreateFunctionStatement:
+		return func(d definer) { d.createFunction(n) }
+	case *ast.CreateSecurityPolicyStatement:
+		return func(d definer) { d.createPolicy(n) }
+	case *ast.AlterSecurityPolicyStatement:
+		return func(d definer) { d.alterPolicy(n) }
+	case *ast.DropSecurityPolicyStatement:
+		return func(d definer) { d.dropPolicies(n) }
 	case *ast.CreateUserStatement:
 		return func(d definer) { d.createUser(n) }
 	case *ast.CreateRoleStatement:
@@ -256,8 +276,8 @@ func (d definer) securable(target *ast.SecurityTargetObject) (grant, *table) {
 	parts := identifierValues(target.ObjectName.MultiPartIdentifier.Identifiers)
 	switch target.ObjectKind {
 	case "Schema":
-		if schema := fold(parts[0]); d.catalog.schemas[schema] != "" || schema == "cdc" && d.capture.enabled {
-			return grant{schema: schema}, nil
+		if d.hasSchema(parts[0]) {
+			return grant{schema: d.names().fold(parts[0])}, nil
 		}
 		panic(notFound("schema", parts[0]))
 	case "Object", "NotSpecified":
@@ -269,10 +289,13 @@ func (d definer) securable(target *ast.SecurityTargetObject) (grant, *table) {
 	panic(sqlerr.Unmodelled("permissions on a %s", target.ObjectKind))
 }
 
-// findObject finds a table, or a table or function of the cdc schema.
+// findObject finds a table, a security policy, or a table or function of the cdc schema.
 func (s *Session) findObject(name objectName) *table {
-	if t := s.contents.catalog.tables[name.key()]; t != nil {
+	if t := s.contents.catalog.tableNamed(name); t != nil {
 		return t
 	}
-	return s.capture.objects[name.key()].table
+	if p := s.contents.catalog.policies[s.names().key(name)]; p != nil {
+		return p.object
+	}
+	return s.capture.objectNamed(name).table
 }

@@ -22,6 +22,8 @@ type rowSet struct {
 	rows     store.Index
 	from, to store.Position
 	admit    func(sqltype.Row) bool // nil admits all
+	// reachEnd, if set, is called by a read that may go on past the last row.
+	reachEnd func()
 }
 
 func allOf(rows store.Index) rowSet { return rowSet{rows: rows, to: rows.End()} }
@@ -40,6 +42,17 @@ type bound struct {
 	value    func() sqltype.Value // nil for IS NULL
 	order    sqltype.Comparison
 	typ      sqltype.Type // of the value
+}
+
+func (b *bound) isEquality() bool { return b.relation == equal }
+
+func (src *source) boundsOn(slot int) (bounds []*bound) {
+	for _, part := range src.matching {
+		if part.bound != nil && part.bound.origin == (origin{src, slot}) {
+			bounds = append(bounds, part.bound)
+		}
+	}
+	return bounds
 }
 
 // orderTerm is a term of ORDER BY. Its origin is zero unless it is just a column.
@@ -98,26 +111,22 @@ func (c *compiler) comparison(r relation, first, second ast.ScalarExpression) co
 
 // seekPlan is a way to read a source through one index.
 type seekPlan struct {
-	index    int
-	equal    []*bound // on the leading columns
-	ranges   []*bound // on the column after them
-	ordered  int      // how many terms of ORDER BY the index gives
-	backward bool
-	score    int
+	index      int
+	equal      []*bound // on the leading columns
+	ranges     []*bound // on the column after them
+	ordered    int      // how many terms of ORDER BY the index gives
+	backward   bool
+	score      int
+	partitions partitionPlan
 }
 
 func planSeek(src *source, number int, order []orderTerm) seekPlan {
 	x := src.stored.indexes[number]
 	// Without ORDER BY rows come backwards, so that a client which counts on their order is found out.
-	plan := seekPlan{index: number, backward: true}
+	plan := seekPlan{index: number, backward: true, partitions: planPartitions(src, x.placement)}
 	for _, slot := range x.slots {
-		var bounds []*bound
-		for _, part := range src.matching {
-			if part.bound != nil && part.bound.origin == (origin{src, slot}) {
-				bounds = append(bounds, part.bound)
-			}
-		}
-		i := slices.IndexFunc(bounds, func(b *bound) bool { return b.relation == equal })
+		bounds := src.boundsOn(slot)
+		i := slices.IndexFunc(bounds, (*bound).isEquality)
 		if i < 0 {
 			plan.ranges = bounds
 			break
@@ -126,6 +135,10 @@ func planSeek(src *source, number int, order []orderTerm) seekPlan {
 	}
 
 	fixed, free := x.slots[:len(plan.equal)], x.slots[len(plan.equal):]
+	// Over several partitions an index has no order but that of its partitioning column, so TOP, MIN and MAX read every row.
+	if !plan.partitions.isSingle() && (len(free) == 0 || free[0] != x.partitionSlot) {
+		order = nil
+	}
 	for _, term := range order {
 		if term.source != src {
 			break
@@ -141,6 +154,9 @@ func planSeek(src *source, number int, order []orderTerm) seekPlan {
 	}
 
 	plan.score = 1000*len(plan.equal) + 100*min(len(plan.ranges), 1) + plan.ordered
+	if len(plan.partitions.byNumber) > 0 {
+		plan.score += 50
+	}
 	if x.unique && len(plan.equal) == len(x.slots) {
 		plan.score *= 100
 	}
@@ -154,6 +170,9 @@ func (c *compiler) access(src *source, order []orderTerm) (func() stepper, int) 
 	}
 	plan := planSeek(src, 0, order)
 	for number := 1; number < len(src.stored.indexes); number++ {
+		if !src.stored.indexes[number].hasEveryRow() {
+			continue
+		}
 		if other := planSeek(src, number, order); other.score > plan.score {
 			plan = other
 		}
@@ -171,24 +190,39 @@ func (c *compiler) access(src *source, order []orderTerm) (func() stepper, int) 
 				}
 			}
 		}
-		rows, admit, backward := plan.narrow(set, keys), set.admit, plan.backward
+		if !plan.partitions.isPartitioned() {
+			return s.stepThrough(src, plan.narrow(set, keys), set.admit, plan.backward)
+		}
+		ranges, step := plan.seekPartitions(set.rows, keys), stepper(func() bool { return false })
 		return func() bool {
-			for {
-				if backward {
-					src.row = rows.PopLast()
-				} else {
-					src.row = rows.PopFirst()
-				}
-				if src.row == "" {
+			for !step() {
+				if len(ranges) == 0 {
 					return false
 				}
-				if s.examine(); admit == nil || admit(src.row) {
-					return true
-				}
+				step, ranges = s.stepThrough(src, ranges[0], set.admit, plan.backward), ranges[1:]
 			}
+			return true
 		}
 	}
 	return filtered(open, residual), plan.ordered
+}
+
+func (s *Session) stepThrough(src *source, rows store.Range, admit func(sqltype.Row) bool, backward bool) stepper {
+	return func() bool {
+		for {
+			if backward {
+				src.row = rows.PopLast()
+			} else {
+				src.row = rows.PopFirst()
+			}
+			if src.row == "" {
+				return false
+			}
+			if s.examine(); admit == nil || admit(src.row) {
+				return true
+			}
+		}
+	}
 }
 
 // side tells whether a row lies before (-1), among (0) or after (1) those that the bounds select.
@@ -222,6 +256,9 @@ func (p *seekPlan) narrow(set rowSet, keys []sqltype.Value) store.Range {
 		if to := set.rows.SearchFrom(set.from, func(row sqltype.Row) bool { return p.side(row, keys) > 0 }); to.Before(set.to) {
 			set.to = to
 		}
+	}
+	if set.reachEnd != nil && set.to == set.rows.End() && len(p.equal) == 0 {
+		set.reachEnd()
 	}
 	return set.rows.Range(set.from, set.to)
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sqlc-dev/teesql/ast"
@@ -12,12 +13,56 @@ import (
 
 // selectStatement compiles a SELECT that sends rows or sets variables. Query hints change no result.
 func (c *compiler) selectStatement(node *ast.SelectStatement) func() {
-	q := c.query(node.QueryExpression)
-	open := q.plan(nil)
+	q := c.query(node.QueryExpression).masked()
 	if targets := c.assignedVariables(node.QueryExpression); targets != nil {
+		open := q.plan(nil)
 		return func() { c.assignRows(open, targets) }
 	}
+	q = q.onWire()
+	open := q.plan(nil)
 	return func() { c.sendRows(q.columns, open, c.subject) }
+}
+
+// onWire converts the columns whose types the driver has not asked to be sent as they are.
+func (q *query) onWire() *query {
+	return q.rewritten(func(_ int, typ sqltype.Type) (sqltype.Type, sqltype.Conversion) {
+		if typ.OnWire() == typ {
+			return typ, nil
+		}
+		return typ.OnWire(), sqltype.Cast(typ, typ.OnWire(), sqltype.NoStyle)
+	})
+}
+
+// rewritten changes the values of a finished query. A column with a nil conversion stays as it is.
+func (q *query) rewritten(rewrite func(column int, typ sqltype.Type) (sqltype.Type, sqltype.Conversion)) *query {
+	columns, conversions := slices.Clone(q.columns), map[int]sqltype.Conversion{}
+	for i, col := range q.columns {
+		if typ, convert := rewrite(i, col.Type); convert != nil {
+			columns[i].Type, conversions[i] = typ, convert
+		}
+	}
+	if len(conversions) == 0 {
+		return q
+	}
+	return &query{columns: columns, plan: func(order []sortKey) opener {
+		open := q.plan(order)
+		return func() cursor {
+			next, row := open(), make([]sqltype.Value, len(columns))
+			return func() []sqltype.Value {
+				original := next()
+				if original == nil {
+					return nil
+				}
+				copy(row, original)
+				for i, convert := range conversions {
+					if row[i] != sqltype.Null {
+						row[i] = convert(row[i])
+					}
+				}
+				return row
+			}
+		}
+	}}
 }
 
 func (c *compiler) assignedVariables(node ast.QueryExpression) (targets []*variable) {

@@ -36,11 +36,13 @@ type Session struct {
 	// These are worked out once for each catalog.
 	knownIdentities []string
 	identitiesIn    *catalog
-	knownColumns    store.Index
-	columnsIn       catalogs
+	knownViews      map[*table]store.Index
+	knownObjects    []*table
+	viewsIn         catalogs
 
-	// windows lasts for one statement.
-	windows map[functionCall]*window
+	// These last for one statement.
+	viewRows map[*table]store.Index
+	windows  map[functionCall]*window
 
 	rowCount     int64
 	lastError    int32
@@ -91,7 +93,7 @@ func (e *Engine) Connect(request tds.Login, out *tds.Response, disconnect func()
 func (e *Engine) newSession(db *database, login string) *Session {
 	s := &Session{
 		engine: e, id: 50 + e.lastID.Add(1)%30000, login: login, home: db, options: defaultOptions,
-		batches: map[batchKey]*batch{}, windows: map[functionCall]*window{},
+		batches: map[batchKey]*batch{}, windows: map[functionCall]*window{}, viewRows: map[*table]store.Index{},
 		ctx: context.Background(), lastIdentity: constant(intType, sqltype.Null),
 	}
 	s.enter(db)

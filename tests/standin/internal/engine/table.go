@@ -27,6 +27,8 @@ type column struct {
 	defaultFillsRows       bool // WITH VALUES
 	defaultValue, computed ast.ScalarExpression
 	identity               *identity
+	aliasID                int32 // 0 unless it was declared with an alias type
+	mask                   *mask
 }
 
 type identity struct{ seed, step int64 }
@@ -36,15 +38,25 @@ type index struct {
 	slots           []int
 	unique, primary bool
 	constraint      bool
-	clustered       bool // shows only in sys.partitions
+	clustered       bool
+	id              int // index_id
+	included        []int
+	filter          ast.BooleanExpression
+	disabled        bool
+	placement
 }
+
+// hasEveryRow tells whether a query can be answered from the index.
+func (x index) hasEveryRow() bool { return x.filter == nil && !x.disabled }
 
 type table struct {
 	objectName
-	id      int32
-	columns []column
-	width   int     // slots in a row, those of dropped columns included
-	indexes []index // the first is by row number
+	id                int32
+	created, modified sqltype.Value
+	names             naming
+	columns           []column
+	width             int     // slots in a row, those of dropped columns included
+	indexes           []index // the first is by row number, and is placed where the table is
 }
 
 // tableRows has all of a table's rows once for each index.
@@ -61,21 +73,12 @@ func (t *table) clone() *table {
 	return &changed
 }
 
-func findColumn(columns []column, name string) *column {
-	for i := range columns {
-		if strings.EqualFold(columns[i].name, name) {
-			return &columns[i]
-		}
-	}
-	return nil
-}
-
 func invalidColumn(name string) *sqlerr.Error {
 	return sqlerr.Batch(207, "Invalid column name '%s'.", name)
 }
 
 func (t *table) mustFindColumn(name string) *column {
-	c := findColumn(t.columns, name)
+	c := t.names.findColumn(t.columns, name)
 	if c == nil {
 		panic(invalidColumn(name))
 	}
@@ -101,7 +104,7 @@ func (t *table) findIndex(matches func(index) bool) *index {
 func (t *table) primaryKey() *index { return t.findIndex(func(x index) bool { return x.primary }) }
 
 func (t *table) indexNamed(name string) *index {
-	return t.findIndex(func(x index) bool { return strings.EqualFold(x.name, name) })
+	return t.findIndex(func(x index) bool { return t.names.same(x.name, name) })
 }
 
 type rowOrder func(a, b sqltype.Row) int
@@ -131,16 +134,18 @@ type tableEditor struct {
 	table   *table
 	editors []*store.Editor
 	orders  []rowOrder
+	holds   []func(sqltype.Row) bool // which rows each index has
 }
 
-func editTable(t *table, rows *tableRows) *tableEditor {
+func (s *Session) editTable(t *table, rows *tableRows) *tableEditor {
 	e := &tableEditor{tableRows: *rows, table: t}
 	for i, x := range t.indexes {
 		slots := x.slots
 		if !x.unique {
 			slots = append(slices.Clone(slots), slotRowNumber)
 		}
-		e.editors, e.orders = append(e.editors, rows.indexes[i].Edit()), append(e.orders, t.orderBy(slots))
+		e.editors, e.orders = append(e.editors, rows.indexes[i].Edit()), append(e.orders, x.partitionFirst(t.orderBy(slots)))
+		e.holds = append(e.holds, s.indexFilter(t, x))
 	}
 	return e
 }
@@ -151,6 +156,9 @@ func (e *tableEditor) locate(i int, row sqltype.Row) store.Position {
 
 func (e *tableEditor) insert(row sqltype.Row) {
 	for i, editor := range e.editors {
+		if !e.holds[i](row) {
+			continue
+		}
 		at := e.locate(i, row)
 		if other := editor.At(at); other != "" && e.orders[i](other, row) == 0 {
 			panic(e.table.duplicateKey(e.table.indexes[i], row))
@@ -161,7 +169,9 @@ func (e *tableEditor) insert(row sqltype.Row) {
 
 func (e *tableEditor) delete(row sqltype.Row) {
 	for i, editor := range e.editors {
-		editor.Delete(e.locate(i, row))
+		if e.holds[i](row) {
+			editor.Delete(e.locate(i, row))
+		}
 	}
 }
 

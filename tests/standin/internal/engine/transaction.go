@@ -43,6 +43,7 @@ type view struct {
 // refreshView moves the session on to the newest committed state, or to its own uncommitted one.
 func (s *Session) refreshView() {
 	clear(s.windows)
+	clear(s.viewRows)
 	s.view = view{s.db.contents.Load(), s.db.capture.Load()}
 	switch tx := s.tx; {
 	case tx == nil:
@@ -68,7 +69,7 @@ func (s *Session) noteRead() {
 }
 
 func (s *Session) newTransaction() *transaction {
-	return &transaction{began: s.engine.now(), ended: make(chan struct{})}
+	return &transaction{began: s.engine.logNow(), ended: make(chan struct{})}
 }
 
 func (s *Session) begin(name string) {

@@ -25,6 +25,7 @@ type Collation struct {
 
 	codePage                         encoding.Encoding
 	ignoreCase, ignoreAccent, binary bool
+	isUTF8                           bool // char and varchar hold UTF-8, not the code page
 }
 
 type locale struct {
@@ -42,13 +43,13 @@ var (
 		"japanese":               {0x411, japanese.ShiftJIS},
 	}
 	sqlSortIDs    = map[string]byte{"cs_as": 51, "ci_as": 52, "ci_ai": 54}
-	collationName = regexp.MustCompile(`^(.+?)(_100)?_(c[is]_a[is]|bin2?)$`)
+	collationName = regexp.MustCompile(`^(.+?)(_100)?_(c[is]_a[is]|bin2?)(_sc)?(_utf8)?$`)
 
 	collationsMu sync.Mutex
 	collations   = map[string]*Collation{}
 )
 
-// DefaultCollation is that of the server and of every database.
+// DefaultCollation is that of the server, and of a database that names no other.
 var DefaultCollation = CollationNamed("SQL_Latin1_General_CP1_CI_AS")
 
 // CollationNamed finds a collation.
@@ -72,11 +73,14 @@ func newCollation(name string, parts []string) *Collation {
 	locale, style := locales[parts[1]], parts[3]
 	c := &Collation{
 		Name: name, codePage: locale.codePage, binary: strings.HasPrefix(style, "bin"),
-		ignoreCase: strings.HasPrefix(style, "ci"), ignoreAccent: strings.HasSuffix(style, "ai"),
+		ignoreCase: strings.HasPrefix(style, "ci"), ignoreAccent: strings.HasSuffix(style, "ai"), isUTF8: parts[5] != "",
 	}
 	info := locale.id | collationFlags[style]<<20
 	if parts[2] != "" {
 		info |= 2 << 28
+	}
+	if c.isUTF8 {
+		info |= 0x40 << 20
 	}
 	binary.LittleEndian.PutUint32(c.Wire[:], info)
 	if strings.HasPrefix(parts[1], "sql_") {
@@ -99,6 +103,9 @@ func CollationFromWire(wire string) *Collation {
 	return DefaultCollation
 }
 
+// IgnoresCase tells whether a and A are equal.
+func (c *Collation) IgnoresCase() bool { return c.ignoreCase }
+
 func isASCII(s string) bool {
 	for i := range len(s) {
 		if s[i] >= utf8.RuneSelf {
@@ -109,7 +116,7 @@ func isASCII(s string) bool {
 }
 
 func (c *Collation) decode(wire string) string {
-	if isASCII(wire) {
+	if c.isUTF8 || isASCII(wire) {
 		return wire
 	}
 	// These decoders cannot fail: they give U+FFFD for what they do not know.
@@ -118,7 +125,7 @@ func (c *Collation) decode(wire string) string {
 }
 
 func (c *Collation) encode(text string) string {
-	if isASCII(text) {
+	if c.isUTF8 || isASCII(text) {
 		return text
 	}
 	encoder := c.codePage.NewEncoder()

@@ -35,6 +35,9 @@ func Cast(from, to Type, style int) Conversion {
 		if mustFit && len(v.Bytes()) > size {
 			panic(Overflow(to.Kind))
 		}
+		if to.isUTF8() && len(v.Bytes()) > size { // no character is cut in two
+			v = FromBytes(strings.ToValidUTF8(v.Bytes()[:size], ""))
+		}
 		return fit(v, size, paddings[to.Kind])
 	}
 }
@@ -42,7 +45,7 @@ func Cast(from, to Type, style int) Conversion {
 // Implicit is Cast for the pairs of types that the server converts unasked.
 func Implicit(from, to Type) Conversion {
 	f, t := from.Kind, to.Kind
-	if f.IsString() && t.IsBinary() || f != t && (f == Variant || f == XML || f >= HierarchyID) || f.IsTemporal() && t.IsNumber() {
+	if f.IsString() && t.IsBinary() || f != t && (f == Variant || f == XML || f == JSON && t != Vector || f >= HierarchyID) || f.IsTemporal() && t.IsNumber() {
 		panic(sqlerr.Batch(257, "Implicit conversion from data type %s to %s is not allowed. Use the CONVERT function to run this query.", f, t).Level(16, 3))
 	}
 	return Cast(from, to, NoStyle)
@@ -96,6 +99,8 @@ func unfitted(from, to Type, style int) Conversion {
 	switch {
 	case f == Untyped || from == to || f.IsBinary() && t.IsBinary():
 		return unchanged
+	case f.IsJSON() || t.IsJSON():
+		return jsonConversion(from, to)
 	case t == Variant && f.ID() != 0 && from.Length != Max:
 		return from.Wrap
 	case f == Variant:
@@ -168,6 +173,10 @@ func (t Type) Format(v Value, style int) string {
 	switch k := t.Kind; {
 	case k.IsString() || k == XML:
 		return t.decode(v)
+	case k == JSON:
+		return v.Bytes()
+	case k == Vector:
+		return formatVector(v)
 	case k.IsTemporal():
 		return t.formatTime(v, style)
 	case k.IsBinary() && style == 2:

@@ -42,6 +42,8 @@ const (
 	DateTime2
 	DateTimeOffset
 	XML
+	JSON
+	Vector
 	Variant
 	HierarchyID
 	Geometry
@@ -52,7 +54,7 @@ var kindNames = [...]string{
 	"NULL", "binary", "varbinary", "char", "varchar", "nchar", "nvarchar", "uniqueidentifier", "timestamp",
 	"image", "text", "ntext", "bit", "tinyint", "smallint", "int", "bigint", "smallmoney", "money", "decimal",
 	"numeric", "real", "float", "time", "date", "smalldatetime", "datetime", "datetime2", "datetimeoffset",
-	"xml", "sql_variant", "hierarchyid", "geometry", "geography",
+	"xml", "json", "vector", "sql_variant", "hierarchyid", "geometry", "geography",
 }
 
 var kindSynonyms = map[string]Kind{"rowversion": RowVersion, "integer": Int, "dec": Decimal, "character": Char}
@@ -107,8 +109,11 @@ func (k Kind) IsLegacyLOB() bool { return k >= Image && k <= NText }
 // IsSpatial covers geometry and geography.
 func (k Kind) IsSpatial() bool { return k == Geometry || k == Geography }
 
+// IsJSON covers json and vector, which are written and read as JSON text.
+func (k Kind) IsJSON() bool { return k == JSON || k == Vector }
+
 // IsOrdered tells whether values can be compared and sorted.
-func (k Kind) IsOrdered() bool { return !k.IsLegacyLOB() && !k.IsSpatial() && k != XML }
+func (k Kind) IsOrdered() bool { return !k.IsLegacyLOB() && !k.IsSpatial() && k != XML && !k.IsJSON() }
 
 // Max is the length of the (max) types.
 const Max = -1
@@ -116,7 +121,7 @@ const Max = -1
 // Type is a complete data type.
 type Type struct {
 	Kind             Kind
-	Length           int // in characters or bytes, as declared
+	Length           int // in characters, bytes or dimensions, as declared
 	Precision, Scale int
 	Collation        *Collation
 }
@@ -152,6 +157,11 @@ func Sized(kind Kind, length int) Type {
 func Declare(kind Kind, args []int, defaultLength int) Type {
 	t := Of(kind)
 	switch {
+	case kind == Vector:
+		if len(args) != 1 || args[0] < 1 || args[0] > mostDimensions {
+			panic(sqlerr.Batch(2717, "A vector needs from 1 to %d dimensions.", mostDimensions).Level(15, 3))
+		}
+		t.Length = args[0]
 	case len(args) == 0:
 		if kind.HasLength() {
 			t.Length = defaultLength
@@ -209,6 +219,8 @@ func (t Type) Size() int {
 		return 8
 	case GUID:
 		return 16
+	case Vector:
+		return vectorHeader + 4*t.Length
 	case Decimal, Numeric:
 		return decimalSize(t.Precision)
 	case Time:
@@ -264,3 +276,18 @@ func Common(a, b Type) Type {
 	}
 	return a
 }
+
+// OnWire is the type that a driver is sent if it has asked for no UTF-8, json or vector support.
+func (t Type) OnWire() Type {
+	switch {
+	case t.Kind == JSON:
+		return Sized(NVarChar, Max)
+	case t.Kind == Vector:
+		return Sized(VarChar, Max)
+	case t.isUTF8():
+		return Sized(NVarChar, t.Length)
+	}
+	return t
+}
+
+func (t Type) isUTF8() bool { return (t.Kind == Char || t.Kind == VarChar) && t.Collation.isUTF8 }

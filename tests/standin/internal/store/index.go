@@ -41,6 +41,11 @@ func (x Index) Len() (n int) {
 	return n
 }
 
+// Count counts the rows between two positions.
+func (x Index) Count(from, to Position) int {
+	return Index{x.leaves[from.leaf:to.leaf]}.Len() - from.row + to.row
+}
+
 // First returns the first row, or the empty row.
 func (x Index) First() sqltype.Row { return x.At(Position{}) }
 

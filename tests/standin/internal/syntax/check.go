@@ -24,9 +24,12 @@ var unmodelledFields = wordSet(`Into On WithCtesAndXmlNamespaces WindowClause Fo
 	TrimOptions JsonParameters ReturnType OutputClause OutputIntoClause CursorDefinition FunctionCallExists
 	XmlSchemaCollection Distributed MarkDefined LinkedServer ExecuteContext AdHocDataSource ProcedureVariable
 	CopyOf Containment DatabaseSnapshot AsEdge AsFileTable AsNode FileStreamOn FederationScheme SelectStatement
-	CloneSource SystemTimePeriod GeneratedAlways IsHidden IsMasked Encryption FilterPredicate IsEnforced
+	CloneSource SystemTimePeriod GeneratedAlways IsHidden Encryption IsEnforced
 	PartitionRanges Files MirrorToClauses LogicalDevice Hashed MustChange WithGrantOption GrantOptionFor AsClause
 	DistributedAggregation IsSqlCmd FileGroups LogOn`)
+
+// modelledFields are the exceptions, each as its node and its field.
+var modelledFields = wordSet(`SelectFunctionReturnType.SelectStatement CreateFunctionStatement.ReturnType CreatePartitionSchemeStatement.FileGroups`)
 
 // reservedWords cannot be names unless they are quoted.
 var reservedWords = wordSet(`ADD ALL ALTER AND ANY AS ASC AUTHORIZATION BACKUP BEGIN BETWEEN BREAK BROWSE BULK BY CASCADE
@@ -44,7 +47,7 @@ var queryWords = wordSet(`ALL AND APPLY AS ASC BETWEEN BY CASE CAST COALESCE COL
 	DESC DISTINCT ELSE END ESCAPE EXISTS FAST FETCH FIRST FOR FORCE FORCESEEK FROM GROUP HASH HAVING IIF IN INDEX INNER
 	INSERT INTO IS JOIN LEFT LIKE LOOP MAXDOP MERGE NATIONAL NEXT NOT NULL NULLIF OFFSET ON ONLY OPTIMIZE OPTION OR ORDER
 	OUTER PRECISION RIGHT FULL ROW ROWS SELECT SET THEN TOP TRY_CAST UNION EXCEPT INTERSECT UNKNOWN UPDATE VALUES VARYING
-	WHEN WHERE WITH DOUBLE`)
+	WHEN WHERE WITH DOUBLE $PARTITION`)
 
 // coverage says what accounts for a piece of the text.
 type coverage uint8
@@ -154,7 +157,7 @@ func (c *checker) walk(v reflect.Value) (metNode bool) {
 		hasChildren, fields := false, v.Elem()
 		for i := range fields.NumField() {
 			if field := fields.Field(i); field.CanInterface() && field.Kind() != reflect.Struct && !field.IsZero() {
-				if name := fields.Type().Field(i).Name; unmodelledFields[name] {
+				if name := fields.Type().Field(i).Name; unmodelledFields[name] && !modelledFields[fields.Type().Name()+"."+name] {
 					panic(sqlerr.Unmodelled("%s in %s", name, fields.Type().Name()))
 				}
 				hasChildren = c.walk(field) || hasChildren

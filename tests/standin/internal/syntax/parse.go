@@ -16,6 +16,7 @@ import (
 
 // Batch is a parsed batch.
 type Batch struct {
+	text       string
 	Statements []ast.Statement
 	// Declarations has every DECLARE, since a variable's scope is the batch whatever branch declares it.
 	Declarations []*ast.DeclareVariableElement
@@ -33,12 +34,18 @@ func incorrect(near string) *sqlerr.Error {
 }
 
 // Parse parses a batch, or raises a syntax error.
-func Parse(text string) *Batch {
-	text, tokens, collations := liftCollations(respell(text, tokenize(text)))
-	batch := &Batch{Statements: parseStatements(text), Collations: map[ast.ScalarExpression]string{}}
+func Parse(original string) *Batch {
+	text, tokens, collations := liftCollations(respell(original, tokenize(original)))
+	batch := &Batch{text: original, Statements: parseStatements(text), Collations: map[ast.ScalarExpression]string{}}
 	checker := checker{batch: batch, tokens: tokens, collations: collations}
 	checker.check(len(text))
 	return batch
+}
+
+// Text gives a statement as it was written.
+func (b *Batch) Text(node ast.Statement) string {
+	span, units := node.(spanned).Frag(), utf16.Encode([]rune(b.text))
+	return string(utf16.Decode(units[span.StartOffset:min(span.EndOffset(), len(units))]))
 }
 
 // Parameters parses the declarations that are passed to sp_executesql.
