@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -38,6 +39,8 @@ func TestEnvelopeAndMetadata(t *testing.T) {
 				assert.Regexp(t, "^"+minute+`:\d\d\.\d{3}Z$`, m.CommitTime)
 				assert.Regexp(t, `^[0-9A-F]{54}$`, m.Position)
 			}
+			// Benthos adds a hash of each part of the schema.
+			messages[1].Meta["schema"] = regexp.MustCompile(`"fingerprint":"\w+",`).ReplaceAllString(messages[1].Meta["schema"], "")
 			assert.Equal(t, map[string]string{
 				"database_schema":  "dbo",
 				"table":            "Prodotti",
