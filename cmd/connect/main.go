@@ -28,6 +28,10 @@ func run() int {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 
+	// The CLI's own exit codes include 3, for an unknown help topic. Here that would mean lost changes.
+	cli.OsExiter = func(code int) { os.Exit(min(code, command.ExitFault)) }
+
+	hooks := &command.Hooks{}
 	stops := make(chan mssqlcdc.Stop, 1)
 	exited := make(chan int, 1)
 	go func() {
@@ -37,7 +41,11 @@ func run() int {
 			service.CLIOptSetVersion(version, ""),
 			service.CLIOptSetMainSchemaFrom(configSchema),
 			service.CLIOptAddCommand(command.New()),
-			service.CLIOptCustomRunFlags(nil, reportStops(stops)),
+			service.CLIOptCustomRunFlags(nil, func(c *cli.Context) error {
+				reportStops(c, stops)
+				return hooks.OnCommand(c)
+			}),
+			service.CLIOptOnConfigParse(hooks.OnConfig),
 		)
 		if err != nil {
 			fmt.Fprintln(os.Stderr, err)
@@ -62,23 +70,20 @@ func run() int {
 	}
 }
 
-// reportStops returns a hook for the commands that run pipelines.
-func reportStops(stops chan<- mssqlcdc.Stop) func(*cli.Context) error {
-	return func(c *cli.Context) error {
-		// In streams mode one pipeline's stop must not end the others.
-		if c.Command.Name != "streams" {
-			mssqlcdc.OnStop(func(stop mssqlcdc.Stop) {
-				select {
-				case stops <- stop:
-				default:
-				}
-			})
-		}
-		return nil
+func reportStops(c *cli.Context, stops chan<- mssqlcdc.Stop) {
+	// In streams mode one pipeline's stop must not end the others.
+	if c.Command.Name == "streams" {
+		return
 	}
+	mssqlcdc.OnStop(func(stop mssqlcdc.Stop) {
+		select {
+		case stops <- stop:
+		default:
+		}
+	})
 }
 
-// configSchema moves the HTTP server to loopback: in streams mode it lets any caller create a pipeline.
+// configSchema moves the HTTP server to loopback, since by default it asks for no password.
 func configSchema() *service.ConfigSchema {
 	schema := service.GlobalEnvironment().FullConfigSchema(version, "")
 	schema.SetFieldDefault("127.0.0.1:4195", "http", "address")

@@ -62,11 +62,11 @@ func (c *cache) Get(ctx context.Context, key string) ([]byte, error) {
 	if errors.Is(err, redis.Nil) {
 		return nil, service.ErrKeyNotFound
 	}
-	return value, err
+	return value, explain(err)
 }
 
 func (c *cache) Set(ctx context.Context, key string, value []byte, ttl *time.Duration) error {
-	return c.client.Set(ctx, c.prefix+key, value, expiry(ttl)).Err()
+	return explain(c.client.Set(ctx, c.prefix+key, value, expiry(ttl)).Err())
 }
 
 func (c *cache) Add(ctx context.Context, key string, value []byte, ttl *time.Duration) error {
@@ -74,11 +74,11 @@ func (c *cache) Add(ctx context.Context, key string, value []byte, ttl *time.Dur
 	if err == nil && !added {
 		return service.ErrKeyAlreadyExists
 	}
-	return err
+	return explain(err)
 }
 
 func (c *cache) Delete(ctx context.Context, key string) error {
-	return c.client.Del(ctx, c.prefix+key).Err()
+	return explain(c.client.Del(ctx, c.prefix+key).Err())
 }
 
 func (c *cache) Close(context.Context) error { return c.client.Close() }

@@ -1,7 +1,10 @@
 package redis
 
 import (
+	"bufio"
+	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -58,5 +61,45 @@ func TestBadURLIsRefusedWithoutQuotingIt(t *testing.T) {
 		_, err := open(t, url)
 		require.ErrorContains(t, err, "url is not valid", url)
 		assert.NotContains(t, err.Error(), "secret")
+	}
+}
+
+func TestOnlyAServerThatMayComeBackIsUnreachable(t *testing.T) {
+	for reply, want := range map[string]bool{
+		"-LOADING Redis is loading the dataset in memory\r\n":        true,
+		"-READONLY You can't write against a read only replica.\r\n": true,
+		"": true, // it hangs up
+		"-WRONGPASS invalid username-password pair\r\n":               false,
+		"-NOPERM this user has no permissions to run the command\r\n": false,
+	} {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = listener.Close() })
+		go answerAlways(listener, reply)
+
+		c, err := open(t, "redis://"+listener.Addr().String()+"?max_retries=-1")
+		require.NoError(t, err)
+		err = c.Set(t.Context(), "a", nil, nil)
+		require.Error(t, err)
+		_, marked := errors.AsType[unreachable](err)
+		assert.Equal(t, want, marked, err)
+	}
+}
+
+// answerAlways gives one reply to every command, or hangs up if that is empty.
+func answerAlways(listener net.Listener, reply string) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		for lines := bufio.NewScanner(conn); lines.Scan(); {
+			if reply == "" {
+				_ = conn.(*net.TCPConn).CloseWrite()
+			} else if strings.HasPrefix(lines.Text(), "*") {
+				_, _ = conn.Write([]byte(reply))
+			}
+		}
+		_ = conn.Close()
 	}
 }

@@ -73,7 +73,7 @@ func TestCheckFindsEveryProblemAtOnce(t *testing.T) {
 		`note dbo.drifted: .*computed columns, so messages lack twice`,
 		`warning dbo.drifted: .*lacks the columns c\..*sp_cdc_enable_table`,
 		`note blind spots: `,
-		`warning buffer: the memory buffer acknowledges changes before they are delivered`,
+		`failed buffer: the memory buffer acknowledges changes before they are delivered`,
 	} {
 		assert.Regexp(t, "(?m)^"+want, lines)
 	}

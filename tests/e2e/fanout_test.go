@@ -3,6 +3,7 @@ package e2e
 import (
 	"net/http"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -67,6 +68,18 @@ func TestKubernetesExampleSplitsTablesOverProcesses(t *testing.T) {
 
 	readers := startPods("snapshot read")
 	standbys := startPods("Standing by")
+
+	// A rollout's first new pod starts with this, beside the running ones.
+	require.Equal(t, 2, strings.Count(string(manifest), "args: [mssql-cdc, check, /config/pipeline.yaml]"))
+	require.Equal(t, 2, strings.Count(string(manifest), "maxUnavailable: 0"))
+	pipeline, err := filepath.Abs("../../config/examples/kubernetes/pipeline.yaml")
+	require.NoError(t, err)
+	for tables, want := range map[string]int{shares[0][2]: 0, "[dbo.Odrini]": 1} {
+		code, printed := command(t, []string{"CDC_SHARE=" + shares[0][1], "CDC_TABLES=" + tables, "MSSQL_DSN=" + s.ReaderURL(), "MSSQL_TIME_ZONE=" + s.Zone,
+			"REDIS_URL=" + redis, "KAFKA_BROKERS=" + cluster.brokers()}, "check", pipeline)
+		assert.Equal(t, want, code, printed)
+	}
+
 	insertEverywhere(1, `{"id":1}`)
 	readers[0].Kill()
 	insertEverywhere(2, `{"id":2}`)

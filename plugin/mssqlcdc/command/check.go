@@ -6,6 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/command/internal/topology"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
 )
 
@@ -21,10 +22,7 @@ func check(c *cli.Context, path string) error {
 		findings = append(findings, capture.Finding{Level: capture.Failure, Subject: "cache", Detail: p.NoCache.Error()})
 	}
 	findings = append(findings, p.Check(c.Context)...)
-	if p.buffer != "none" {
-		findings = append(findings, capture.Finding{Level: capture.Warning, Subject: "buffer", Detail: fmt.Sprintf(
-			"the %s buffer acknowledges changes before they are delivered, so a crash loses them. Take it out; batch.wait gathers larger batches.", p.buffer)})
-	}
+	findings = append(findings, findingsOf(p.config.Hazards(p.input))...)
 
 	failures := 0
 	for _, finding := range findings {
@@ -40,4 +38,15 @@ func check(c *cli.Context, path string) error {
 		return err
 	}
 	return fmt.Errorf("%d of the checks failed", failures)
+}
+
+func findingsOf(hazards []topology.Hazard) (findings []capture.Finding) {
+	for _, hazard := range hazards {
+		level := capture.Failure
+		if hazard.Possible {
+			level = capture.Warning
+		}
+		findings = append(findings, capture.Finding{Level: level, Subject: hazard.Path, Detail: hazard.Detail})
+	}
+	return findings
 }

@@ -6,6 +6,7 @@ package command
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -25,8 +26,19 @@ func New() *cli.Command {
 	return &cli.Command{
 		Name:  "mssql-cdc",
 		Usage: "Set up, watch and recover a SQL Server CDC pipeline",
+		// Without this, the CLI answers a mistyped subcommand with its own exit code 3.
+		Action: func(c *cli.Context) error {
+			if !c.Args().Present() {
+				return cli.ShowSubcommandHelp(c)
+			}
+			var known []string
+			for _, each := range c.Command.VisibleCommands() {
+				known = append(known, each.Name)
+			}
+			return cli.Exit("mssql-cdc has no such command. Choose one of: "+strings.Join(known, ", "), ExitFault)
+		},
 		Subcommands: []*cli.Command{
-			subcommand("init", "<connection string>", "Print a pipeline for the tables that a login can read", initialize, zoneFlag),
+			subcommand("init", "<connection string>", "Print a pipeline for the tables that a login can read", initialize, zoneFlag, outputFlag),
 			subcommand("check", "<pipeline file>", "Try every prerequisite, and say how to mend those that fail", check, configFlags...),
 			subcommand("status", "<pipeline file or connection string>", "Show each table's window and checkpoint", status, append(configFlags, zoneFlag)...),
 			subcommand("reset", "<pipeline file>", "Move the checkpoint", reset, append(resetFlags(), configFlags...)...),
@@ -56,11 +68,13 @@ func subcommand(name, argument, usage string, run action, flags ...cli.Flag) *cl
 				return cli.Exit(fmt.Sprintf("mssql-cdc %s takes one %s, in quotes if it has spaces or ; & ?", name, argument), ExitFault)
 			}
 			err := run(c, c.Args().First())
-			if _, decided := errors.AsType[cli.ExitCoder](err); err == nil || decided {
-				return err
+			if err == nil {
+				return nil
 			}
 			if stopped, ok := errors.AsType[*stop.Error](err); ok && stopped.PossibleLoss {
-				return cli.Exit(err, ExitPossibleLoss)
+				// Not through the CLI: that also exits 3 for an unknown help topic, so main turns its codes into ExitFault.
+				fmt.Fprintln(c.App.ErrWriter, err)
+				os.Exit(ExitPossibleLoss)
 			}
 			return cli.Exit(err, ExitFault)
 		},

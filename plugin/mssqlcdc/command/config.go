@@ -2,47 +2,86 @@ package command
 
 import (
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/bmatcuk/doublestar/v4"
 	"github.com/redpanda-data/benthos/v4/public/service"
 	"github.com/urfave/cli/v2"
 	"gopkg.in/yaml.v3"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/command/internal/topology"
 )
 
-// walkConfig visits the components of a pipeline file and of its resource files, as `run` would see them.
-func walkConfig(c *cli.Context, path string, visit func(*service.WalkedComponent) error) error {
+// loadConfig reads a pipeline file and its resource files, as `run` would see them.
+func loadConfig(c *cli.Context, path string) (*topology.Config, error) {
 	lookUp, err := variables(c.StringSlice("env-file"))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	linter := service.NewStreamBuilder()
 	linter.SetEnvVarLookupFunc(lookUp)
-	walker := service.GlobalEnvironment().FullConfigSchema("", "").NewStreamConfigWalker()
 
-	lint := linter.SetYAML
-	for _, name := range append([]string{path}, c.StringSlice("resources")...) {
-		raw, err := os.ReadFile(name)
+	config, lint := &topology.Config{}, linter.SetYAML
+	for _, name := range append([]string{path}, findFiles(c.StringSlice("resources"))...) {
+		text, err := readFile(name)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		text := strings.TrimPrefix(string(raw), "\uFEFF")
-		if err = lint(text); err == nil {
-			text, err = fillIn(text, lookUp)
-		}
+		err = lint(text)
 		if err == nil {
-			text, err = withoutAliases(text)
-		}
-		if err == nil {
-			err = walker.WalkComponentsYAML([]byte(text), visit)
+			err = addText(config, text, lookUp)
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		lint = linter.AddResourcesYAML
 	}
-	return nil
+	return config, nil
+}
+
+func readFile(name string) (string, error) {
+	raw, err := os.ReadFile(name)
+	return strings.TrimPrefix(string(raw), "\uFEFF"), err
+}
+
+func addText(config *topology.Config, text string, lookUp func(string) (string, bool)) error {
+	text, err := fillIn(text, lookUp)
+	if err != nil {
+		return err
+	}
+	if text, err = withoutAliases(text); err != nil {
+		return err
+	}
+	return config.Add(text)
+}
+
+// findFiles expands arguments as Benthos's commands do. A pattern can hold * and **, and a
+// directory, also with /... behind it, stands for the YAML files in and below it.
+func findFiles(arguments []string) (files []string) {
+	for _, argument := range arguments {
+		if argument == "..." || strings.HasSuffix(argument, "/...") {
+			argument = filepath.Clean(strings.TrimSuffix(argument, "..."))
+		}
+		matches, _ := doublestar.FilepathGlob(argument)
+		if len(matches) == 0 && !strings.Contains(argument, "*") {
+			files = append(files, argument) // reading it gives the error
+		}
+		for _, match := range matches {
+			_ = filepath.WalkDir(match, func(name string, entry fs.DirEntry, err error) error {
+				isYAML := filepath.Ext(name) == ".yaml" || filepath.Ext(name) == ".yml"
+				if err == nil && !entry.IsDir() && (isYAML || name == match) && !slices.Contains(files, name) {
+					files = append(files, name)
+				}
+				return nil
+			})
+		}
+	}
+	return files
 }
 
 func variables(files []string) (lookUp func(string) (string, bool), err error) {
@@ -91,18 +130,22 @@ func withoutAliases(text string) (string, error) {
 	if err := yaml.Unmarshal([]byte(text), &root); err != nil {
 		return "", err
 	}
-	var expand func(*yaml.Node)
-	expand = func(node *yaml.Node) {
-		node.Anchor = ""
-		for i, child := range node.Content {
-			if child.Kind == yaml.AliasNode {
-				node.Content[i] = child.Alias
-			} else {
-				expand(child)
-			}
-		}
+	// Decoding refuses an anchor that holds itself, which could never be written out.
+	if err := root.Decode(new(any)); err != nil {
+		return "", err
 	}
-	expand(&root)
-	expanded, err := yaml.Marshal(&root)
-	return string(expanded), err
+	whole, err := yaml.Marshal(expanded(&root))
+	return string(whole), err
+}
+
+func expanded(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return expanded(node.Alias)
+	}
+	plain := *node
+	plain.Anchor, plain.Content = "", make([]*yaml.Node, len(node.Content))
+	for i, child := range node.Content {
+		plain.Content[i] = expanded(child)
+	}
+	return &plain
 }

@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,7 +16,55 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
+var outputFlag = &cli.StringFlag{Name: "output", Value: "stdout", Usage: "where the changes go: stdout, postgres, s3, kafka or http"}
+
+// destination is what a pipeline needs for one value of --output.
+type destination struct {
+	// summary completes "... every row of these tables, and then their changes".
+	summary string
+	// variable is the environment variable that it cannot do without.
+	variable string
+	// input holds more fields of the input, and cache stands in for the file cache.
+	input, cache, output string
+	// keySuffix keeps apart the checkpoints of two pipelines that read one database.
+	keySuffix string
+}
+
+var destinations = map[string]destination{
+	"stdout": {summary: "Prints", output: "stdout: {}"},
+	"postgres": {
+		summary: "Replicates to Postgres", variable: "POSTGRES_DSN", keySuffix: ".postgres",
+		input:  "    on_gap: snapshot\n",
+		cache:  "postgres:\n      dsn: |-\n        ${POSTGRES_DSN}",
+		output: "cdc_postgres:\n    dsn: |-\n      ${POSTGRES_DSN}",
+	},
+	"s3": {
+		summary: "Writes to S3", variable: "S3_BUCKET", keySuffix: ".s3",
+		output: "cdc_s3:\n    bucket: \"${S3_BUCKET}\"\n    prefix: cdc\n    format: parquet\n    endpoint: \"${S3_ENDPOINT:}\" # for stores other than AWS",
+	},
+	"kafka": {
+		summary: "Writes to Kafka", variable: "KAFKA_BROKERS", keySuffix: ".kafka",
+		output: "cdc_kafka:\n    brokers: [\"${KAFKA_BROKERS}\"] # host:port, with commas between several",
+	},
+	"http": {
+		summary: "Posts", variable: "HTTP_URL", keySuffix: ".http",
+		output: "cdc_http:\n    url: |-\n      ${HTTP_URL}",
+	},
+}
+
 func initialize(c *cli.Context, dsn string) error {
+	to, known := destinations[strings.ToLower(c.String(outputFlag.Name))]
+	if !known {
+		return errors.New("--output is one of: " + strings.Join(slices.Sorted(maps.Keys(destinations)), ", "))
+	}
+	if to.cache == "" {
+		// With a relative path, a start in another directory would find no checkpoint and begin again.
+		directory, err := os.Getwd()
+		if err != nil {
+			return err
+		}
+		to.cache = "file:\n      directory: " + quote(directory)
+	}
 	if !isConnectionString(dsn) {
 		return errors.New("init takes a connection string, such as 'sqlserver://user:password@host:1433?database=name'")
 	}
@@ -29,12 +80,12 @@ func initialize(c *cli.Context, dsn string) error {
 		Pipeline  string   `json:"pipeline"`
 		Variables []string `json:"environment_variables"`
 	}{}
-	result.Pipeline, result.Variables = draft(p.Config, found)
+	result.Pipeline, result.Variables = draft(p.Config, found, to)
 	return show(c, result, func(w io.Writer) { fmt.Fprint(w, result.Pipeline) })
 }
 
 // draft writes a pipeline, and returns it with the environment variables that it needs.
-func draft(config capture.Config, found capture.Discovery) (string, []string) {
+func draft(config capture.Config, found capture.Discovery, to destination) (string, []string) {
 	dsn, variables := config.Server.Template()
 	if strings.Count(dsn, "${") > len(variables) || strings.ContainsFunc(dsn, unprintable) {
 		// No form of the string can be written so that both Benthos and YAML leave these alone.
@@ -56,18 +107,22 @@ func draft(config capture.Config, found capture.Discovery) (string, []string) {
 			tables.WriteString(comment("For the exact order inside transactions, run: " + source.ChangeTableGrant()))
 		}
 		if len(source.KeyColumns) == 0 {
-			tables.WriteString(comment("This table has no key: no replica of it can be kept, and its snapshot starts over after a restart."))
+			tables.WriteString(comment("This table has no key: its rows are told apart by all their values, and its snapshot starts over after a restart."))
 		}
 		tables.WriteString("      - " + quote(source.QuotedTable()) + "\n")
+	}
+	if to.variable != "" {
+		variables = append(variables, to.variable)
 	}
 	needs := ""
 	if len(variables) > 0 {
 		needs = "# Set these environment variables first: " + strings.Join(variables, ", ") + ".\n"
 	}
-	return fmt.Sprintf(template, needs, dsn, tables.String(), zone, quote(found.Database.Name+".checkpoint")), variables
+	key := quote(found.Database.Name + to.keySuffix + ".checkpoint")
+	return fmt.Sprintf(template, to.summary, needs, dsn, tables.String(), to.input+zone, key, to.cache, to.output), variables
 }
 
-const template = `# Prints every row of these tables, and then their changes.
+const template = `# %s every row of these tables, and then their changes.
 %sinput:
   mssql_cdc:
     # A } in a value is written twice.
@@ -81,11 +136,10 @@ const template = `# Prints every row of these tables, and then their changes.
 
 cache_resources:
   - label: state
-    file:
-      directory: .
+    %s
 
 output:
-  stdout: {}
+  %s
 `
 
 // Benthos replaces ${NAME} anywhere in a file, so no name from the server may hold that.

@@ -10,9 +10,9 @@ import (
 
 	"github.com/redpanda-data/benthos/v4/public/service"
 	"github.com/urfave/cli/v2"
-	"gopkg.in/yaml.v3"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/command/internal/topology"
 )
 
 // configFlags mean what they do for `run`.
@@ -27,12 +27,14 @@ var zoneFlag = &cli.StringFlag{Name: "server-time-zone", Usage: "with a connecti
 // pipeline is the one input of a config that a command works on.
 type pipeline struct {
 	mssqlcdc.Inspection
-	// buffer is the type of the config's buffer, or "none".
-	buffer string
-	close  func(context.Context) error
+	// config and input are nil if the command was given a connection string.
+	config    *topology.Config
+	input     *topology.Component
+	resources *service.Resources
+	close     func(context.Context) error
 }
 
-// release closes the caches. The command's outcome is settled by then, so an error changes nothing.
+// release closes the caches. The command's outcome is known by then, so an error changes nothing.
 func (p *pipeline) release(ctx context.Context) { _ = p.close(ctx) }
 
 // openPipeline starts a config's caches, and nothing else of it.
@@ -40,63 +42,52 @@ func openPipeline(c *cli.Context, path string) (*pipeline, error) {
 	if isConnectionString(path) {
 		return nil, errors.New("this command takes a pipeline file, not a connection string; mssql-cdc init prints one")
 	}
-	caches := service.NewResourceBuilder()
-	// The variables are filled in already, and what their values hold must stay as it is.
-	caches.SetEnvVarLookupFunc(func(_ context.Context, name string) (string, bool) { return "${" + name + "}", true })
-	p := &pipeline{buffer: "none"}
-	var inputs []string
-	if err := walkConfig(c, path, func(component *service.WalkedComponent) error {
-		switch {
-		case component.ComponentType == "cache" && component.Label != "":
-			return caches.AddCacheYAML(component.ConfigYAML())
-		case component.ComponentType == "buffer":
-			p.buffer = component.Name
-		case component.ComponentType == "input" && component.Name == "mssql_cdc":
-			fields, err := fieldsOf(component)
-			inputs = append(inputs, fields)
-			return err
-		}
-		return nil
-	}); err != nil {
-		return nil, err
-	}
-
-	resources, closeCaches, err := caches.Build()
+	config, err := loadConfig(c, path)
 	if err != nil {
 		return nil, err
 	}
-	if p.Inspection, err = pick(inputs, c.String("key"), resources); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), closeCaches(c.Context))
+	caches := service.NewResourceBuilder()
+	// The variables are filled in already, and what their values hold must stay as it is.
+	caches.SetEnvVarLookupFunc(func(_ context.Context, name string) (string, bool) { return "${" + name + "}", true })
+	for _, cache := range config.Caches() {
+		if err := caches.AddCacheYAML(cache.YAML); err != nil {
+			return nil, fmt.Errorf("%s: %w", cache.Path, err)
+		}
 	}
-	p.close = closeCaches
+
+	p := &pipeline{config: config}
+	if p.resources, p.close, err = caches.Build(); err != nil {
+		return nil, err
+	}
+	if err := p.pick(c.String("key")); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), p.close(c.Context))
+	}
 	return p, nil
 }
 
-// fieldsOf returns the YAML under an input's name, with each value as it was written.
-func fieldsOf(component *service.WalkedComponent) (string, error) {
-	var input struct {
-		Fields yaml.Node `yaml:"mssql_cdc"`
+// pick chooses the input with a checkpoint_key, or the only one.
+func (p *pipeline) pick(key string) error {
+	inputs := p.config.Inputs()
+	if len(inputs) == 0 {
+		return errors.New("it has no mssql_cdc input")
 	}
-	if err := yaml.Unmarshal([]byte(component.ConfigYAML()), &input); err != nil {
-		return "", err
-	}
-	text, err := yaml.Marshal(&input.Fields)
-	return string(text), err
-}
-
-func pick(inputs []string, key string, resources *service.Resources) (mssqlcdc.Inspection, error) {
 	var keys []string
 	for _, input := range inputs {
-		inspection, err := mssqlcdc.Inspect(input, resources)
-		if err != nil || inspection.Key == key || key == "" && len(inputs) == 1 {
-			return inspection, err
+		fields, err := input.FieldsYAML()
+		if err != nil {
+			return err
+		}
+		inspection, err := mssqlcdc.Inspect(fields, p.resources)
+		if err != nil {
+			return err
+		}
+		if inspection.Key == key || key == "" && len(inputs) == 1 {
+			p.Inspection, p.input = inspection, input
+			return nil
 		}
 		keys = append(keys, inspection.Key)
 	}
-	if len(keys) == 0 {
-		return mssqlcdc.Inspection{}, errors.New("it has no mssql_cdc input")
-	}
-	return mssqlcdc.Inspection{}, fmt.Errorf("choose an input with --key, which is one of: %s", strings.Join(keys, ", "))
+	return fmt.Errorf("choose an input with --key, which is one of: %s", strings.Join(keys, ", "))
 }
 
 // isConnectionString tells one from a path, also when it is malformed, so that no error quotes it as a missing file.

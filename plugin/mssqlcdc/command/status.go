@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 )
 
 func status(c *cli.Context, argument string) (err error) {
@@ -42,7 +43,7 @@ func status(c *cli.Context, argument string) (err error) {
 		return err
 	}
 	if slices.ContainsFunc(found.Tables, func(table capture.TableStatus) bool { return table.Progress != nil && table.Gap }) {
-		return cli.Exit("Changes may be lost. To reload a table: mssql-cdc reset --to snapshot --table <table> <pipeline file>", ExitPossibleLoss)
+		return stop.Lossf("Changes may be lost. To reload a table: mssql-cdc reset --to snapshot --table <table> <pipeline file>")
 	}
 	return nil
 }
