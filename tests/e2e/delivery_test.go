@@ -56,22 +56,26 @@ func TestChangeOfReadPathRepeatsTheUnfinishedTransaction(t *testing.T) {
 
 func TestShiftingEveryKeyLeavesTheRightRows(t *testing.T) {
 	harness.OnBothPaths(t, func(t *testing.T, path harness.Path) {
-		s := serverWith(t, path, "t")
-		s.InsertRange("t", 1, 3, 3)
-		s.Commit("UPDATE t SET id = id + 1")
-		pipeline := s.Pipeline(batchesOf(1))
+		harness.OnEachSeqvalShape(t, func(t *testing.T, options standin.Options) {
+			s := harness.Start(t, options)
+			s.Table(path, "t", idAndValue)
+			s.Capture()
+			s.InsertRange("t", 1, 3, 3)
+			s.Commit("UPDATE t SET id = id + 1")
+			pipeline := s.Pipeline(batchesOf(1))
 
-		var all []message
-		for range 8 {
-			all = append(all, takeBatches(t, pipeline, 1)...)
-		}
-		all = append(all, pipeline.Drain()...)
+			var all []message
+			for range 8 {
+				all = append(all, takeBatches(t, pipeline, 1)...)
+			}
+			all = append(all, pipeline.Drain()...)
 
-		assert.Len(t, all, 9)
-		replica := harness.Replica{}.Apply(all...)
-		assert.Equal(t, s.Rows("t"), replica)
-		assert.Len(t, replica, 3)
-		assert.Equal(t, all, s.Pipeline(nil).Drain(), "a replay gives the same positions")
+			assert.Len(t, all, 9)
+			replica := harness.Replica{}.Apply(all...)
+			assert.Equal(t, s.Rows("t"), replica)
+			assert.Len(t, replica, 3)
+			assert.Equal(t, all, s.Pipeline(nil).Drain(), "a replay gives the same positions")
+		})
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/harness"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin"
 )
 
 // randomStatement changes a table with an integer key, or one with a text key that ignores case.
@@ -72,15 +73,20 @@ func TestReplicaEndsEqualToTheSource(t *testing.T) {
 		for seed := range uint64(6) {
 			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 				// Seeds differ between readings too, to cover more ground.
-				checkReplica(t, r, rand.New(rand.NewPCG(seed, uint64(slices.Index(everyReading, r)))), seed%2 == 1)
+				checkReplica(t, r, rand.New(rand.NewPCG(seed, uint64(slices.Index(everyReading, r)))), seed)
 			})
 		}
 	})
 }
 
 // checkReplica kills and restarts a pipeline beside a writer. With snapshots, cleanup also overtakes it.
-func checkReplica(t *testing.T, r reading, random *rand.Rand, snapshots bool) {
-	s := serverWith(t, r.path)
+// Six seeds in a row cover each shape of seqvals, with snapshots and without.
+func checkReplica(t *testing.T, r reading, random *rand.Rand, seed uint64) {
+	snapshots, options := seed%2 == 1, standin.Options{}
+	if !harness.External() {
+		options.KeyUpdateSeqvals = []standin.Seqvals{standin.SeqvalsShared, standin.SeqvalsInterleaved, standin.SeqvalsInOrder}[seed%3]
+	}
+	s := harness.Start(t, options)
 	s.Table(r.path, "a", idAndValue+", body nvarchar(max)")
 	s.Table(r.path, "b", "id varchar(5) PRIMARY KEY, v int")
 	for range 30 {
