@@ -51,6 +51,7 @@ bench: build
 
 docs:
 	go test ./cmd/connect -run TestReferenceIsCurrent -update
+	go test ./tests/e2e -run TestRecordedStatementsAreThoseSent -update
 
 dist:
 	@set -e; for platform in $(PLATFORMS); do \

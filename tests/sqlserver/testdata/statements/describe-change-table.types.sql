@@ -1,0 +1,2 @@
+SELECT TOP (0) c.[__$start_lsn], c.[__$seqval], c.[__$operation], c.[__$update_mask], c.[__$command_id], c.[id], c.[amount], c.[at], c.[guid], c.[code], c.[greek], c.[utf8], c.[body], c.[bytes], c.[legacy], c.[doc], c.[variant], c.[path], c.[place] FROM cdc.[dbo_types_CT] AS c WHERE c.[__$start_lsn] >= @from AND c.[__$start_lsn] <= @to;
+SELECT column_id, name, collation_name, is_nullable, is_computed FROM sys.columns WHERE object_id = @table ORDER BY column_id;

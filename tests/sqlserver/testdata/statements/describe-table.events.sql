@@ -1,0 +1,2 @@
+SELECT TOP (0) c.[id], c.[day] FROM [dbo].[events] AS c;
+SELECT column_id, name, collation_name, is_nullable, is_computed FROM sys.columns WHERE object_id = @table ORDER BY column_id;

@@ -1,0 +1,1 @@
+SELECT CASE WHEN APPLOCK_MODE('public', @name, 'Session') = 'Exclusive' THEN 0 ELSE -1 END, SYSDATETIMEOFFSET();

@@ -1,0 +1,1 @@
+SELECT sys.fn_cdc_map_time_to_lsn('largest less than', CAST(@clock AS datetime));

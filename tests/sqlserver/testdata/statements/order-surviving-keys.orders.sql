@@ -1,0 +1,5 @@
+SELECT sys.fn_cdc_get_max_lsn();
+SELECT c.[id] FROM cdc.[fn_cdc_get_net_changes_dbo_orders](@from, @to, N'all') AS c WHERE c.[__$operation] <> 1;
+SELECT TOP (0) c.[__$start_lsn], c.[__$seqval], c.[__$operation], c.[__$update_mask], NULL, c.[id], c.[v] FROM cdc.[fn_cdc_get_all_changes_dbo_orders](@from, @to, N'all update old') AS c;
+SELECT column_id, name, collation_name, is_nullable, is_computed FROM sys.columns WHERE object_id = @table ORDER BY column_id;
+SELECT sys.fn_cdc_get_min_lsn(N'dbo_orders');

@@ -1,0 +1,11 @@
+SET XACT_ABORT ON; SET TEXTSIZE 536870916;
+SELECT sys.fn_cdc_get_max_lsn();
+SELECT sys.fn_cdc_get_min_lsn(N'dbo_orders');
+SELECT TOP (@rows) c.[__$start_lsn], c.[__$seqval], c.[__$operation], c.[__$update_mask], c.[__$command_id], c.[id], CAST(c.[v] AS nvarchar(20)) FROM cdc.[dbo_orders_CT] AS c WHERE c.[__$start_lsn] = @from AND c.[__$command_id] IS NULL AND c.[__$seqval] >= @seq ORDER BY c.[__$start_lsn], c.[__$command_id], c.[__$seqval], c.[__$operation];
+SET @rows = @rows - @@ROWCOUNT;
+SELECT TOP (@rows) c.[__$start_lsn], c.[__$seqval], c.[__$operation], c.[__$update_mask], c.[__$command_id], c.[id], CAST(c.[v] AS nvarchar(20)) FROM cdc.[dbo_orders_CT] AS c WHERE c.[__$start_lsn] = @from AND c.[__$command_id] > @command ORDER BY c.[__$start_lsn], c.[__$command_id], c.[__$seqval], c.[__$operation];
+SET @rows = @rows - @@ROWCOUNT;
+SELECT TOP (@rows) c.[__$start_lsn], c.[__$seqval], c.[__$operation], c.[__$update_mask], c.[__$command_id], c.[id], CAST(c.[v] AS nvarchar(20)) FROM cdc.[dbo_orders_CT] AS c WHERE c.[__$start_lsn] > @from AND c.[__$start_lsn] <= @to ORDER BY c.[__$start_lsn], c.[__$command_id], c.[__$seqval], c.[__$operation];
+SELECT TOP (0) c.[__$start_lsn], c.[__$seqval], c.[__$operation], c.[__$update_mask], c.[__$command_id], c.[id], c.[v] FROM cdc.[dbo_orders_CT] AS c WHERE c.[__$start_lsn] >= @from AND c.[__$start_lsn] <= @to;
+SELECT column_id, name, collation_name, is_nullable, is_computed FROM sys.columns WHERE object_id = @table ORDER BY column_id;
+SELECT sys.fn_cdc_get_min_lsn(N'dbo_orders');

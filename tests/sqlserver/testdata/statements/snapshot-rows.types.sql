@@ -1,0 +1,8 @@
+SET XACT_ABORT ON; SET TEXTSIZE 536870916;
+SET LOCK_TIMEOUT 250; SET DEADLOCK_PRIORITY LOW;
+SELECT sys.fn_cdc_get_max_lsn();
+SELECT TOP (0) c.[id], c.[amount], c.[at], c.[guid], c.[code], c.[greek], c.[utf8], c.[body], c.[bytes], c.[legacy], c.[doc], c.[variant], c.[path], c.[place] FROM [dbo].[types] AS c;
+SELECT column_id, name, collation_name, is_nullable, is_computed FROM sys.columns WHERE object_id = @table ORDER BY column_id;
+SELECT c.[id], c.[amount], c.[at], c.[guid], CAST(c.[code] AS nvarchar(9)), CAST(c.[greek] AS nvarchar(9)), CASE WHEN DATALENGTH(c.[utf8]) <= 8000 THEN CAST(c.[utf8] AS varbinary(8000)) END, CASE WHEN DATALENGTH(c.[utf8]) > 8000 THEN c.[utf8] END, CASE WHEN DATALENGTH(c.[body]) <= 8000 THEN CAST(c.[body] AS varbinary(8000)) END, CASE WHEN DATALENGTH(c.[body]) > 8000 THEN c.[body] END, CASE WHEN DATALENGTH(c.[bytes]) <= 8000 THEN CAST(c.[bytes] AS varbinary(8000)) END, CASE WHEN DATALENGTH(c.[bytes]) > 8000 THEN c.[bytes] END, CAST(c.[legacy] AS nvarchar(max)), c.[doc], c.[variant], CAST(SQL_VARIANT_PROPERTY(c.[variant], 'BaseType') AS nvarchar(128)), CAST(SQL_VARIANT_PROPERTY(c.[variant], 'Scale') AS int), c.[path].ToString(), N'SRID=' + CAST(c.[place].STSrid AS nvarchar(12)) + N';' + c.[place].AsTextZM() FROM [dbo].[types] AS c ORDER BY c.[id] OPTION (RECOMPILE);
+SELECT TOP (0) c.[id], c.[amount], c.[at], c.[guid], c.[code], c.[greek], c.[utf8], c.[body], c.[bytes], c.[legacy], c.[doc], c.[variant], c.[path], c.[place] FROM [dbo].[types] AS c;
+SELECT column_id, name, collation_name, is_nullable, is_computed FROM sys.columns WHERE object_id = @table ORDER BY column_id;
