@@ -24,7 +24,8 @@ func TestRoundTripsGrowWithNeitherTablesNorTransactions(t *testing.T) {
 	var requests atomic.Int64
 	s.OnRequest(func(request standin.Request) standin.Fault {
 		// Each table is described once, at start.
-		if !strings.Contains(request.Text, "sp_cdc_get_captured_columns") && !strings.HasPrefix(request.Text, "SELECT TOP (0)") {
+		describes := strings.Contains(request.Text, "SELECT TOP (0)") && !strings.Contains(request.Text, "fn_cdc_get_min_lsn")
+		if !describes && !strings.Contains(request.Text, "sp_cdc_get_captured_columns") {
 			requests.Add(1)
 		}
 		return standin.Fault{}

@@ -78,7 +78,7 @@ func TestOlderInstanceDroppedBetweenListingAndReading(t *testing.T) {
 
 			drop := sync.OnceFunc(func() { s.Disable("t", "dbo_t") })
 			s.OnRequest(func(request standin.Request) standin.Fault {
-				if request.Login == harness.Reader && strings.Contains(request.Text, "XACT_ABORT") {
+				if request.Login == harness.Reader && strings.Contains(request.Text, "SET TEXTSIZE") {
 					drop()
 				}
 				return standin.Fault{}

@@ -34,12 +34,15 @@ type Server struct {
 	unknownKeywords int
 	// Observe, if set, is told how long each poll, page of changes and chunk took.
 	Observe func(kind string, took time.Duration)
+	// Warnf, if set, is told of a long wait for a lock. Without it, such a wait ends in an error that is Blocked.
+	Warnf func(format string, args ...any)
 
 	patience patience
 	// loggedIn is set by the first login. From then on a refused login is taken for a failover.
 	loggedIn atomic.Bool
 	// brokenHandshakes counts the TLS handshakes that the server has cut short before the first login.
 	brokenHandshakes atomic.Int64
+	lastWaitWarning  atomic.Pointer[time.Time]
 }
 
 // NewServer parses a connection string: the driver's own, or one of ADO.NET, ODBC, JDBC or SQLAlchemy.
@@ -58,7 +61,7 @@ func NewServer(dsn string) (*Server, error) {
 		return nil, withoutValues(err)
 	}
 	if _, err := azuread.NewConnector(server.dsn); err != nil {
-		return nil, fmt.Errorf("Authentication (fedauth): %w", err)
+		return nil, fmt.Errorf("fedauth: %w", err)
 	}
 	return server, nil
 }
@@ -78,24 +81,30 @@ func (s *Server) observe(kind string, began time.Time) {
 // Client is a set of connections that are opened on demand.
 type Client struct {
 	server                 *Server
-	control, side, readers *sql.DB
+	control, side, readers pool
+}
+
+// pool is some of a Client's connections.
+type pool struct {
+	db     *sql.DB
+	server *Server
 }
 
 // Client returns a client that reads changes on up to `readers` connections.
 // All its connections are cut when ctx ends.
 func (s *Server) Client(ctx context.Context, readers int) *Client {
-	pool := func(size int) *sql.DB {
+	open := func(size int) pool {
 		db := sql.OpenDB(connector{server: s, lifetime: ctx})
 		db.SetMaxOpenConns(size)
 		db.SetMaxIdleConns(size)
-		return db
+		return pool{db, s}
 	}
-	return &Client{server: s, control: pool(controlConnections), side: pool(sideConnections), readers: pool(readers)}
+	return &Client{server: s, control: open(controlConnections), side: open(sideConnections), readers: open(readers)}
 }
 
 // Close releases the connections.
 func (c *Client) Close() {
-	_, _, _ = c.control.Close(), c.side.Close(), c.readers.Close()
+	_, _, _ = c.control.db.Close(), c.side.db.Close(), c.readers.db.Close()
 }
 
 type connector struct {
@@ -118,14 +127,15 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 		return nil, c.server.explainLogin(err, sockets.networkWorked())
 	}
 	c.server.loggedIn.Store(true)
-	return connection{conn.(*mssql.Conn), hangUp}, nil
+	return connection{conn.(*mssql.Conn), lifetime, hangUp}, nil
 }
 
 // connection closes only its socket. The driver's own Close hands its buffer to
 // the next connection, while the goroutine of a cancelled query may still use it.
 type connection struct {
 	*mssql.Conn
-	hangUp context.CancelFunc
+	lifetime context.Context
+	hangUp   context.CancelFunc
 }
 
 func (c connection) Close() error {
@@ -135,17 +145,19 @@ func (c connection) Close() error {
 
 func (connector) Driver() driver.Driver { return &mssql.Driver{} }
 
-// withConn lends one of the driver's connections. database/sql would copy and convert every value.
-func withConn(ctx context.Context, pool *sql.DB, use func(*mssql.Conn) error) error {
-	conn, err := pool.Conn(ctx)
+// lend lends one of the driver's connections. database/sql would copy and convert every value.
+func (p pool) lend(ctx context.Context, use func(connection) error) error {
+	conn, err := p.db.Conn(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	var used error
 	err = conn.Raw(func(raw any) error {
-		used = use(raw.(connection).Conn)
-		if _, broken := errors.AsType[*Unavailable](used); broken && !Blocked(used) {
+		lent := raw.(connection)
+		used = use(lent)
+		_, unavailable := errors.AsType[*Unavailable](used)
+		if unavailable && !Blocked(used) || used != nil && lent.lifetime.Err() != nil {
 			return driver.ErrBadConn // takes it out of the pool
 		}
 		return nil
@@ -153,9 +165,43 @@ func withConn(ctx context.Context, pool *sql.DB, use func(*mssql.Conn) error) er
 	return cmp.Or(used, err)
 }
 
-// ask runs one request on any connection of the pool.
-func ask(ctx context.Context, pool *sql.DB, text string, args []driver.NamedValue, read func(*reply) error) error {
-	return withConn(ctx, pool, func(conn *mssql.Conn) error { return query(ctx, conn, text, args, read) })
+// withConn is for requests that must share a session.
+func withConn(ctx context.Context, p pool, use func(*mssql.Conn) error) error {
+	return p.lend(ctx, func(conn connection) error { return use(conn.Conn) })
+}
+
+// ask runs a request with a short reply on any connection of the pool. It is repeated while locks
+// are in its way, so read must not add to what an earlier call of it has gathered.
+func ask(ctx context.Context, p pool, text string, args []driver.NamedValue, read func(*reply) error) error {
+	return p.server.repeatWhileBlocked(ctx, always, func() error {
+		return withConn(ctx, p, func(conn *mssql.Conn) error { return query(ctx, conn, p.server.preamble()+text, args, read) })
+	})
+}
+
+// giveWay has a statement fail, with an error that is Blocked, sooner than hold up the stream or a writer.
+const giveWay = "SET LOCK_TIMEOUT 250; SET DEADLOCK_PRIORITY LOW;\n"
+
+// askOrGiveWay is ask for a snapshot, which has other rows to read while some are locked.
+func askOrGiveWay(ctx context.Context, p pool, text string, args []driver.NamedValue, read func(*reply) error) error {
+	return withConn(ctx, p, func(conn *mssql.Conn) error { return query(ctx, conn, p.server.preamble()+giveWay+text, args, read) })
+}
+
+// askForRows runs a request whose reply may be long, once. An error from read ends it by closing the connection:
+// the answer to a cancel would come only behind all that is under way, which on a thin link takes longer than the driver waits.
+func askForRows(ctx context.Context, p pool, text string, args []driver.NamedValue, read func(*reply) error) error {
+	return p.lend(ctx, func(conn connection) error {
+		var abandoned error
+		err := query(ctx, conn.Conn, p.server.preamble()+text, args, func(r *reply) error {
+			if abandoned = read(r); !r.ok() {
+				abandoned = nil // the reply's own fault is the cause
+			}
+			if abandoned != nil {
+				conn.hangUp()
+			}
+			return nil
+		})
+		return cmp.Or(abandoned, err)
+	})
 }
 
 // QuoteName makes any text safe as an identifier.

@@ -3,7 +3,6 @@ package sqlserver
 import (
 	"context"
 	"errors"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,9 +20,10 @@ type Database struct {
 	Now time.Time
 }
 
-// Database asks where and as whom we are connected.
+// Database asks where and as whom we are connected. It refuses a build that records changes out of order.
 func (c *Client) Database(ctx context.Context) (db Database, err error) {
-	const text = `SELECT DB_NAME(), USER_NAME(), CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(128)), SYSDATETIMEOFFSET();`
+	const text = `SELECT DB_NAME(), USER_NAME(), CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(128)), SYSDATETIMEOFFSET(),
+	CAST(SERVERPROPERTY('EngineEdition') AS int), CAST(SERVERPROPERTY('ProductVersion') AS nvarchar(128));`
 	err = ask(ctx, c.control, text, nil, func(r *reply) error {
 		r.needRow()
 		db = Database{
@@ -32,14 +32,9 @@ func (c *Client) Database(ctx context.Context) (db Database, err error) {
 			ReadOnly: field[string](r, 2) == "READ_ONLY",
 			Now:      field[time.Time](r, 3),
 		}
-		return nil
+		return requireBuild(field[int64](r, 4), field[string](r, 5))
 	})
 	return db, err
-}
-
-// Grant returns the statement that lets our user read an object.
-func (db Database) Grant(object string) string {
-	return fmt.Sprintf("GRANT SELECT ON %s TO %s;", object, QuoteName(db.User))
 }
 
 // ZoneName returns the name of the server's time zone, or "" before SQL Server 2022.
@@ -86,11 +81,18 @@ type Instance struct {
 	NetChanges bool
 	// Role is the gating role, if any.
 	Role string
-	Key  []string
+	// Key names the columns of its index.
+	Key []string
+
+	filegroup string
+	// sibling is the table's other instance, if it has two, and freeName a name for its next.
+	sibling, freeName string
 }
 
 // QuotedTable returns the source table's name for use in T-SQL.
 func (i Instance) QuotedTable() string { return QuoteName(i.Schema) + "." + QuoteName(i.Table) }
+
+func (i Instance) changeTable() string { return "cdc." + QuoteName(i.Name+"_CT") }
 
 // Instances lists the capture instances that the login may read, and then-current max LSN.
 // Every instance that starts at or below that LSN is in the list.
@@ -108,7 +110,7 @@ func (c *Client) Instances(ctx context.Context, db Database) (instances []Instan
 func (c *Client) listInstances(ctx context.Context) (instances []Instance, err error) {
 	// The cdc catalog tables are closed to a least-privilege login; this procedure is not.
 	err = ask(ctx, c.control, `EXEC sys.sp_cdc_help_change_data_capture;`, nil, func(r *reply) error {
-		for r.next() {
+		for instances = nil; r.next(); {
 			instance := Instance{
 				Schema:     field[string](r, 0),
 				Table:      field[string](r, 1),
@@ -117,6 +119,7 @@ func (c *Client) listInstances(ctx context.Context) (instances []Instance, err e
 				Start:      r.lsn(5),
 				NetChanges: field[bool](r, 7),
 				Role:       field[string](r, 9),
+				filegroup:  field[string](r, 11),
 				Created:    field[time.Time](r, 12),
 			}
 			// Without an index name, the column list is left over from the row before.
@@ -127,6 +130,7 @@ func (c *Client) listInstances(ctx context.Context) (instances []Instance, err e
 		}
 		return nil
 	})
+	planSuccessors(instances)
 	return instances, err
 }
 
@@ -138,20 +142,4 @@ func splitColumnList(list string) (names []string) {
 		names = append(names, strings.ReplaceAll(match[1], "]]", "]"))
 	}
 	return names
-}
-
-// SecondInstance returns the statement that creates another instance, with the table's current columns.
-func (i Instance) SecondInstance(moreArguments string) string {
-	role := "NULL"
-	if i.Role != "" {
-		role = QuoteText(i.Role)
-	}
-	return fmt.Sprintf("EXEC sys.sp_cdc_enable_table @source_schema = %s, @source_name = %s, @capture_instance = %s, @role_name = %s%s;",
-		QuoteText(i.Schema), QuoteText(i.Table), QuoteText(i.Name+"_2"), role, moreArguments)
-}
-
-// Drop returns the statement that removes the instance.
-func (i Instance) Drop() string {
-	return fmt.Sprintf("EXEC sys.sp_cdc_disable_table @source_schema = %s, @source_name = %s, @capture_instance = %s;",
-		QuoteText(i.Schema), QuoteText(i.Table), QuoteText(i.Name))
 }

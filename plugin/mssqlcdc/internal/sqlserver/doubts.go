@@ -27,7 +27,7 @@ HAVING MIN(CASE WHEN c.[__$operation] = 2 THEN c.[__$seqval] END) < MAX(CASE WHE
 		r.needSet()
 		return s.readAfter(r, lsn.Before(at))
 	})
-	return found, err
+	return found, s.named(err)
 }
 
 // SurvivingKeys visits the rows that the transaction at `at` touched and left
@@ -40,7 +40,7 @@ func (c *Client) SurvivingKeys(ctx context.Context, s *Source, at lsn.LSN, visit
 	text := selectMaxLSN + fmt.Sprintf("SELECT %s FROM %s(@from, @to, N'all') AS c WHERE c.[__$operation] <> 1;\n",
 		strings.Join(key, ", "), s.netFunction())
 	values := make([]driver.Value, s.width())
-	return ask(ctx, c.readers, text+s.statements.after, s.args(lsn.Before(at), at), func(r *reply) error {
+	return s.named(ask(ctx, c.readers, text+s.statements.after, s.args(lsn.Before(at), at), func(r *reply) error {
 		if err := r.reaches(at); err != nil {
 			return err
 		}
@@ -50,11 +50,12 @@ func (c *Client) SurvivingKeys(ctx context.Context, s *Source, at lsn.LSN, visit
 			for _, column := range s.KeyColumns {
 				rest = rest[copy(values[column.Index:column.Index+len(column.expressions())], rest):]
 			}
+			s.completeValues(values)
 			if err := visit(values); err != nil {
 				return err
 			}
 		}
 		r.needSet()
 		return s.readAfter(r, lsn.Before(at))
-	})
+	}))
 }

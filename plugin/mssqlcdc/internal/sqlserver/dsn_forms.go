@@ -47,7 +47,8 @@ var (
 	errBadURL = errors.New("it is not a valid URL: check the port, and percent-encode these characters " +
 		"in the password: @ as %40, / as %2F, ? as %3F, # as %23, % as %25, ; as %3B, space as %20")
 	errBadBraces = errors.New("a { or } is out of place: put the whole value in braces, and write each } in it twice")
-	errNamesDSN  = errors.New("it names an ODBC data source, which only an ODBC driver can look up: give the server and the database instead")
+	errNamesDSN  = errors.New("it names no server: without a database in its path, such a URL names an ODBC data source. " +
+		"Write mssql+pyodbc://user:password@host:1433/database")
 )
 
 // splitDSN returns a string's settings. Where a keyword is repeated, the one that counts comes last.
@@ -203,7 +204,7 @@ func splitSQLAlchemy(dsn string) ([]setting, error) {
 		{msdsn.Server, unescape(url.PathUnescape, address)}, {msdsn.Database, unescape(url.PathUnescape, database)},
 		{msdsn.UserID, unescape(url.PathUnescape, user)}, {msdsn.Password, unescape(url.PathUnescape, password)},
 	}
-	namesHost := database != "" || strings.EqualFold(dialect, "pymssql") || strings.ContainsAny(address, ".:,")
+	namesHost := database != "" || strings.EqualFold(dialect, "pymssql")
 	for _, next := range splitQuery(query) {
 		keyword, value := squeeze(next.keyword), unescape(url.QueryUnescape, next.value)
 		if keyword == "odbcconnect" {
@@ -212,7 +213,7 @@ func splitSQLAlchemy(dsn string) ([]setting, error) {
 		if strings.Contains(next.keyword+next.value, "@") && !slices.Contains(mayHoldAt, meaningOf(keyword)) {
 			return nil, errBadURL
 		}
-		namesHost = namesHost || keyword == "driver" || keyword == "database"
+		namesHost = namesHost || keyword == "driver"
 		settings = append(settings, setting{next.keyword, value})
 	}
 	if !namesHost {

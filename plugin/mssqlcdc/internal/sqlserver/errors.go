@@ -47,7 +47,7 @@ type Unavailable struct {
 
 func (e *Unavailable) Error() string { return e.cause }
 
-// Blocked reports whether a statement gave way to a writer's lock.
+// Blocked reports whether a statement gave way to another session's lock.
 func Blocked(err error) bool {
 	unavailable, ok := errors.AsType[*Unavailable](err)
 	return ok && unavailable.blocked
@@ -77,6 +77,14 @@ func (e refusal) has(numbers ...int32) bool {
 type statementError struct{ refusal refusal }
 
 func (e statementError) Error() string { return "the server answered: " + e.refusal.String() }
+
+// named puts the table's name before an error of one of its requests. A stop already has it.
+func (s *Source) named(err error) error {
+	if _, final := errors.AsType[*stop.Error](err); final || err == nil {
+		return err
+	}
+	return fmt.Errorf("%s.%s (%s): %w", s.Schema, s.Table, s.Name, err)
+}
 
 // raised reports whether the server refused a statement with one of the numbers.
 func raised(err error, numbers ...int32) bool {

@@ -3,9 +3,9 @@ package sqlserver
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 )
 
@@ -50,21 +50,24 @@ func (s *Source) selectNet(ghosts bool) (selects []string) {
 
 // keysEqual compares the keys of the rows c and n as the server does.
 func (s *Source) keysEqual() string {
-	conditions := make([]string, len(s.Key))
-	for i, name := range s.Key {
+	conditions := make([]string, len(s.Instance.Key))
+	for i, name := range s.Instance.Key {
 		conditions[i] = fmt.Sprintf("n.%[1]s = c.%[1]s", QuoteName(name))
 	}
 	return strings.Join(conditions, " AND ")
 }
 
-// looseTypes have values that are equal without being the same: by case, accent, padding or offset.
-var looseTypes = []string{"char", "varchar", "nchar", "nvarchar", "varbinary", "datetimeoffset"}
+// comparesLoosely reports whether values can be equal without being the same: by case, accent, padding or offset.
+func (c Column) comparesLoosely() bool {
+	kind := c.Kind()
+	return kind == change.KindText || kind == change.KindDateTimeOffset || kind == change.KindBinary && !c.IsPadded()
+}
 
 // keysSpelledDifferently compares the equal keys of the rows c and n by their bytes. It is "" if those cannot differ.
 func (s *Source) keysSpelledDifferently() string {
 	var conditions []string
 	for _, column := range s.KeyColumns {
-		if slices.Contains(looseTypes, column.Base) {
+		if column.comparesLoosely() {
 			conditions = append(conditions, fmt.Sprintf(
 				"CAST(n.%[1]s AS varbinary(8000)) <> CAST(c.%[1]s AS varbinary(8000)) OR DATALENGTH(n.%[1]s) <> DATALENGTH(c.%[1]s)", QuoteName(column.Name)))
 		}

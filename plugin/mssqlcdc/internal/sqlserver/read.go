@@ -4,11 +4,8 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
-	"fmt"
 	"math"
 	"time"
-
-	mssql "github.com/microsoft/go-mssqldb"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
@@ -58,8 +55,9 @@ func (c *Client) Read(ctx context.Context, s *Source, from lsn.Position, to lsn.
 }
 
 func (c *Client) read(ctx context.Context, s *Source, request read, from lsn.Position, to lsn.LSN, more []driver.NamedValue, visit func(*Row) error) error {
-	return withConn(ctx, c.readers, func(conn *mssql.Conn) error {
-		err := query(ctx, conn, request.text, append(s.args(from, to), more...), func(r *reply) error {
+	var visitedAny, visitedAll bool
+	err := c.server.repeatWhileBlocked(ctx, func() bool { return !visitedAny }, func() error {
+		return askForRows(ctx, c.readers, request.text, append(s.args(from, to), more...), func(r *reply) error {
 			if err := r.reaches(to); err != nil {
 				return err
 			}
@@ -68,23 +66,36 @@ func (c *Client) read(ctx context.Context, s *Source, request read, from lsn.Pos
 				return err
 			}
 			for range request.rowSets {
-				if err := s.visitRows(r, visit); err != nil {
+				if err := s.visitRows(r, &visitedAny, visit); err != nil {
 					return err
 				}
 			}
+			visitedAll = r.ok()
 			r.needSet()
 			return s.readAfter(r, from)
 		})
-		if errors.Is(err, ErrEnough) {
-			return query(ctx, conn, s.statements.after, s.args(from, to), func(r *reply) error { return s.readAfter(r, from) })
-		}
-		return err
 	})
+	if errors.Is(err, ErrEnough) || visitedAll && Blocked(err) {
+		err = s.checkAfter(ctx, c.readers, from, to)
+	}
+	if err == nil {
+		err = c.noticeAdded(ctx, s)
+	}
+	return s.named(err)
 }
 
-// Vouch does for the rows visited so far what Read does at its end, for a read that is still going on.
+// CheckRead does for the rows visited so far what Read does at its end, for a read that is still going on.
+func (c *Client) CheckRead(ctx context.Context, s *Source, from lsn.Position, to lsn.LSN) error {
+	return s.named(s.checkAfter(ctx, c.control, from, to))
+}
+
+// Vouch is CheckRead.
 func (c *Client) Vouch(ctx context.Context, s *Source, from lsn.Position, to lsn.LSN) error {
-	return ask(ctx, c.control, s.statements.after, s.args(from, to), func(r *reply) error { return s.readAfter(r, from) })
+	return c.CheckRead(ctx, s, from, to)
+}
+
+func (s *Source) checkAfter(ctx context.Context, p pool, from lsn.Position, to lsn.LSN) error {
+	return ask(ctx, p, s.statements.after, s.args(from, to), func(r *reply) error { return s.readAfter(r, from) })
 }
 
 // readAfter checks the reply to readStatements.after.
@@ -96,14 +107,6 @@ func (s *Source) readAfter(r *reply, from lsn.Position) error {
 	return s.holds(r, from)
 }
 
-// keptShape checks the reply to selectShape.
-func (s *Source) keptShape(r *reply) error {
-	if found := s.readShape(r); r.ok() && !found.equal(s.shape) {
-		return fmt.Errorf("%s: %w", s.Name, ErrSchemaChanged)
-	}
-	return nil
-}
-
 // holds checks the reply to a min LSN query.
 func (s *Source) holds(r *reply, from lsn.Position) error {
 	if r.needRow(); !r.ok() {
@@ -112,7 +115,7 @@ func (s *Source) holds(r *reply, from lsn.Position) error {
 	return window.CheckMin(s.Name, from.Needs(), r.lsn(0))
 }
 
-func (s *Source) visitRows(r *reply, visit func(*Row) error) error {
+func (s *Source) visitRows(r *reply, visitedAny *bool, visit func(*Row) error) error {
 	r.needSet()
 	r.need(len(r.values) == s.width())
 	row := Row{Values: r.values}
@@ -128,9 +131,13 @@ func (s *Source) visitRows(r *reply, visit func(*Row) error) error {
 		case !r.ok():
 		case row.Position.LSN.IsZero():
 			// The function's answer to a range that failed its check without raising an error.
-			return fmt.Errorf("%s: %w", s.Name, window.ErrMoved)
+			return window.ErrMoved
 		default:
-			s.joinSplit(row.Values)
+			*visitedAny = true
+			s.completeValues(row.Values)
+			if err := s.requireKey(row.Values); err != nil {
+				return err
+			}
 			if err := visit(&row); err != nil {
 				return err
 			}

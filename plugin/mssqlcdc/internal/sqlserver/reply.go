@@ -22,7 +22,7 @@ type reply struct {
 }
 
 // query sends one request and hands the reply to read, positioned before the
-// first row. An error from read cancels the rest of the request.
+// first row. What read leaves of it is skipped.
 func query(ctx context.Context, conn *mssql.Conn, text string, args []driver.NamedValue, read func(*reply) error) error {
 	statement, err := conn.PrepareContext(ctx, text)
 	if err != nil {
@@ -35,14 +35,14 @@ func query(ctx context.Context, conn *mssql.Conn, text string, args []driver.Nam
 		return classify(err)
 	}
 	r := &reply{rows: rows.(*mssql.Rows), values: make([]driver.Value, len(rows.Columns()))}
-	abandoned := read(r)
+	objection := read(r)
 	// A statement's error may be reported only behind the results of later ones.
-	for (abandoned == nil || ctx.Err() != nil) && r.nextSet() {
+	for r.nextSet() {
 	}
 	if err := cmp.Or(r.failed, rows.Close()); err != nil {
 		return classify(err)
 	}
-	return cmp.Or(r.malformed, abandoned)
+	return cmp.Or(r.malformed, objection)
 }
 
 func (r *reply) fetch() bool {

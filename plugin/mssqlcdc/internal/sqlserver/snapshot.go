@@ -2,9 +2,9 @@ package sqlserver
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,9 +15,6 @@ import (
 // The methods here take a Source from DescribeTable. They read committed rows
 // with no hint, and so hold no lock for longer than it takes to read a page.
 
-// giveWay has a statement fail, with an error that is Blocked, sooner than hold up the stream or a writer.
-const giveWay = "SET LOCK_TIMEOUT 250; SET DEADLOCK_PRIORITY LOW;\n"
-
 // CountRows returns the server's running count of the table's rows, which costs no scan.
 func (c *Client) CountRows(ctx context.Context, s *Source) (rows int64, err error) {
 	const text = `SELECT SUM(p.[rows]) FROM sys.partitions AS p WHERE p.object_id = @table AND p.index_id IN (0, 1);`
@@ -26,26 +23,7 @@ func (c *Client) CountRows(ctx context.Context, s *Source) (rows int64, err erro
 		rows = field[int64](r, 0)
 		return nil
 	})
-	return rows, err
-}
-
-// Boundary returns the value that the range's bounded column has after `skip`
-// rows, counted from its low or high end. found is false if it has no more rows than that.
-func (c *Client) Boundary(ctx context.Context, s *Source, within *keyrange.Range, skip int, fromHigh bool) (value string, found bool, err error) {
-	column, direction := s.KeyColumns[within.Column()], "ASC"
-	if fromHigh {
-		direction = "DESC"
-	}
-	rows, values := s.keyRows(within)
-	text := fmt.Sprintf("%sSELECT %s FROM %s ORDER BY c.%s %s OFFSET @skip ROWS FETCH NEXT 1 ROWS ONLY;",
-		giveWay, column.expressions()[0], rows, QuoteName(column.Name), direction)
-	err = ask(ctx, c.side, text, append(values, arg("skip", int64(skip))), func(r *reply) (err error) {
-		if found = r.next(); found {
-			value, err = column.keyText(r.values[0])
-		}
-		return err
-	})
-	return value, found, err
+	return rows, s.named(err)
 }
 
 // ReadRange visits a range's rows, which are at least as new as every change up to `reached`.
@@ -53,19 +31,44 @@ func (c *Client) Boundary(ctx context.Context, s *Source, within *keyrange.Range
 func (c *Client) ReadRange(ctx context.Context, s *Source, within *keyrange.Range, reached lsn.LSN, visit func([]driver.Value) error) error {
 	defer c.server.observe("chunk", time.Now())
 	rows, values := s.keyRows(within)
-	order := " ORDER BY c." + QuoteName(s.KeyColumns[within.Column()].Name) + planAfresh
-	return s.readTable(ctx, c.readers, giveWay, rows+order, values, reached, visit)
+	read := tableRead{pool: c.readers, settings: giveWay, values: values, reached: reached}
+	read.rows = rows + " ORDER BY c." + QuoteName(s.KeyColumns[within.Column()].Name) + planAfresh
+	if s.KeyUnproven {
+		// Rows that share a key are in the same range. NULLs are refused when they arrive.
+		read.duplicates = "SELECT TOP (1) 1 FROM " + rows + " GROUP BY " + quoteNames(s.Key) + " HAVING COUNT(*) > 1" + planAfresh + ";\n"
+	}
+	return s.named(s.readTable(ctx, read, visit))
 }
 
 // ReadAll is ReadRange for a whole table without a key. It waits for locks, since it could only start over.
 func (c *Client) ReadAll(ctx context.Context, s *Source, reached lsn.LSN, visit func([]driver.Value) error) error {
-	return s.readTable(ctx, c.side, "SET DEADLOCK_PRIORITY LOW;\n", s.rangeRows(), nil, reached, visit)
+	read := tableRead{pool: c.side, settings: "SET DEADLOCK_PRIORITY LOW;\n", beforeRows: "SET LOCK_TIMEOUT -1;\n", rows: s.rangeRows(), reached: reached}
+	visitedAny := false
+	return s.named(c.server.repeatWhileBlocked(ctx, func() bool { return !visitedAny }, func() error {
+		return s.readTable(ctx, read, func(values []driver.Value) error {
+			visitedAny = true
+			return visit(values)
+		})
+	}))
 }
 
-func (s *Source) readTable(ctx context.Context, pool *sql.DB, settings, rows string, values []driver.NamedValue, reached lsn.LSN, visit func([]driver.Value) error) error {
-	text := s.settings() + settings + selectMaxLSN + s.selectShape() + "SELECT " + s.selectList() + " FROM " + rows + ";\n" + s.selectShape()
-	return ask(ctx, pool, text, append(values, arg("table", s.TableID)), func(r *reply) error {
-		if err := r.reaches(reached); err != nil {
+// tableRead is a request that goes: settings, max LSN, shape, beforeRows, rows, duplicates, shape.
+type tableRead struct {
+	pool                 pool
+	settings, beforeRows string
+	// rows is a FROM clause, and values are its parameters.
+	rows   string
+	values []driver.NamedValue
+	// duplicates, if set, is a statement that must return no row.
+	duplicates string
+	reached    lsn.LSN
+}
+
+func (s *Source) readTable(ctx context.Context, read tableRead, visit func([]driver.Value) error) error {
+	text := s.settings() + read.settings + selectMaxLSN + s.selectShape() +
+		read.beforeRows + "SELECT " + s.selectList() + " FROM " + read.rows + ";\n" + read.duplicates + s.selectShape()
+	return askForRows(ctx, read.pool, text, append(read.values, arg("table", s.TableID)), func(r *reply) error {
+		if err := r.reaches(read.reached); err != nil {
 			return err
 		}
 		r.needSet()
@@ -74,9 +77,17 @@ func (s *Source) readTable(ctx context.Context, pool *sql.DB, settings, rows str
 		}
 		r.needSet()
 		for r.need(len(r.values) == s.width()); r.next(); {
-			s.joinSplit(r.values)
+			s.completeValues(r.values)
+			if err := s.requireKey(r.values); err != nil {
+				return err
+			}
 			if err := visit(r.values); err != nil {
 				return err
+			}
+		}
+		if read.duplicates != "" {
+			if r.needSet(); r.next() {
+				return s.duplicateKey()
 			}
 		}
 		r.needSet()
@@ -86,7 +97,14 @@ func (s *Source) readTable(ctx context.Context, pool *sql.DB, settings, rows str
 
 // keyRows returns a FROM clause for a range, and its parameters.
 func (s *Source) keyRows(within *keyrange.Range) (rows string, values []driver.NamedValue) {
-	var conditions []string
+	conditions, values := s.keyConditions(within)
+	if len(conditions) == 0 {
+		return s.rangeRows(), nil
+	}
+	return s.rangeRows() + " WHERE " + strings.Join(conditions, " AND "), values
+}
+
+func (s *Source) keyConditions(within *keyrange.Range) (conditions []string, values []driver.NamedValue) {
 	compare := func(i int, operator string, value *string) {
 		if value != nil {
 			name := fmt.Sprint("k", len(values))
@@ -100,8 +118,12 @@ func (s *Source) keyRows(within *keyrange.Range) (rows string, values []driver.N
 	compare(within.Column(), ">=", within.From)
 	compare(within.Column(), ">", within.After)
 	compare(within.Column(), "<", within.Below)
-	if rows = s.rangeRows(); len(conditions) > 0 {
-		rows += " WHERE " + strings.Join(conditions, " AND ")
+
+	// NULL fails every comparison, so its rows would be in no range. They go with the lowest, where they sort.
+	bounded, lowest := s.KeyColumns[within.Column()], within.From == nil && within.After == nil && within.Below != nil
+	if lowest && slices.Contains(s.nullableKey, bounded) {
+		last := &conditions[len(conditions)-1]
+		*last = "(" + *last + " OR c." + QuoteName(bounded.Name) + " IS NULL)"
 	}
-	return rows, values
+	return conditions, values
 }

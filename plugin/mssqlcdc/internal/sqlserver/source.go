@@ -1,11 +1,12 @@
 package sqlserver
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
@@ -37,8 +38,14 @@ type Column struct {
 	Index int
 	// Dropped tells that the source table no longer has it, so that new changes hold NULL.
 	Dropped bool
+	// Collation is the source column's, or "" if it has none.
+	Collation string
 
-	collation string
+	// wire is the type that the server announces for it, whereas Type is the one that it stores.
+	wire      change.Type
+	selection selection
+	// masked tells that the login gets a mask instead of its values.
+	masked bool
 }
 
 // Source is a capture instance with all that it takes to read it.
@@ -47,43 +54,49 @@ type Source struct {
 	Database Database
 	Path     Path
 	Columns  []Column
+	// Key names the key: key_columns, else the instance's index, else a unique one from the catalog. Instance.Key is always the instance's.
+	Key []string
 	// KeyColumns is empty if the table has no key, or one that CDC does not record.
 	KeyColumns []Column
-	// Computed names the captured columns that CDC never fills, and Uncaptured those that the instance lacks.
-	Computed, Uncaptured []string
+	// KeyDeclared tells that the key is from key_columns, and KeyUnproven that no index makes it unique.
+	KeyDeclared, KeyUnproven bool
+	// Computed names the captured columns that CDC never fills.
+	Computed []string
+	// Uncaptured names the columns that were added after the instance was made, and so not those that it leaves out on purpose.
+	Uncaptured []string
 	// Excluded names the columns, captured or not, that are never selected.
 	Excluded []string
+	Traits   Traits
 
-	// split has the columns that are selected as shortAndLong.
-	split      []Column
-	captured   []capturedColumn
-	shape      shape
-	options    ReadOptions
-	statements readStatements
+	options ReadOptions
+	// recorded has all the instance's columns, and captured those that are not excluded.
+	recorded, captured []capturedColumn
+	shape              shape
+	indexes            []index
+	partitioning       partitioning
+	// grantedByColumn tells that the login may select from some columns, and not from the table as a whole.
+	grantedByColumn bool
+	// keyFromCatalog tells that the key follows the table's indexes. keyIndex is then the one in use, if any.
+	keyFromCatalog bool
+	keyIndex       *index
+	// firstAdded is the lowest id of a column that is newer than the instance.
+	firstAdded int64
+	described  time.Time
+	// nextHistoryAge is how long after described noticeAdded asks again. Nothing else changes once a Source is returned.
+	nextHistoryAge atomic.Int64
+
+	// incomplete has the columns that completeValues works on, and nullableKey those that requireKey does.
+	incomplete, nullableKey []Column
+	statements              readStatements
 }
 
 type capturedColumn struct {
 	name    string
 	id      int64
 	ordinal int
+	// stored is the type that the instance has on record, which counts once the table has lost the column.
+	stored change.Type
 }
-
-// shape is what a schema change alters. Each read fetches it again, behind the rows.
-type shape struct {
-	// types are those of the captured columns, as the read path serves them.
-	types []change.Type
-	// live are the source table's columns today.
-	live []liveColumn
-}
-
-type liveColumn struct {
-	id                 int64
-	name, collation    string
-	nullable, computed bool
-}
-
-// ErrSchemaChanged tells that a Source is out of date.
-var ErrSchemaChanged = errors.New("the table's columns have changed")
 
 // ReadOptions say how the config wants instances to be read.
 type ReadOptions struct {
@@ -93,121 +106,162 @@ type ReadOptions struct {
 	MaxValueBytes int
 	// Excludes reports whether a column must not be selected.
 	Excludes func(schema, table, column string) bool
+	// Key, if set, returns a table's entry in key_columns. An empty one declares that the table has no key.
+	Key func(Instance) (columns []string, declared bool)
 }
 
 // Describe finds out how to read an instance, and so proves that the login may.
 func (c *Client) Describe(ctx context.Context, db Database, instance Instance, options ReadOptions) (*Source, error) {
-	if options.Path == Net && !instance.NetChanges {
-		return nil, stop.Faultf("%s does not support net changes, and that cannot be switched on later. Use mode: all, or name the table in capture_instances, "+
-			"exclude this instance, and create another (a table without a primary key also needs @index_name): %s",
-			instance.Name, instance.SecondInstance(", @supports_net_changes = 1"))
+	s := &Source{Instance: instance, Database: db, options: options, firstAdded: noneAdded, described: time.Now()}
+	if err := c.describe(ctx, s); err != nil {
+		return nil, s.explain(err)
 	}
-	s := &Source{Instance: instance, Database: db, options: options}
-	err := ask(ctx, c.readers, `EXEC sys.sp_cdc_get_captured_columns @capture_instance = @instance;`, args(arg("instance", s.Name)), s.readCaptured)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", s.Name, err)
-	}
+	return s, nil
+}
 
-	if options.Path == Auto {
-		// Builds from before 2017 may lack __$command_id, without which the table has no advantage.
-		if err = c.fetchShape(ctx, s, ChangeTable); raised(err, errDenied, errColumnDenied, errInvalidColumn) {
-			err = c.fetchShape(ctx, s, Function)
-		}
-	} else {
-		err = c.fetchShape(ctx, s, options.Path)
+func (c *Client) describe(ctx context.Context, s *Source) (err error) {
+	const text = `EXEC sys.sp_cdc_get_captured_columns @capture_instance = @instance;`
+	if err := ask(ctx, c.readers, text, args(arg("instance", s.Name)), s.readRecorded); err != nil {
+		return err
 	}
-	return s, s.finish(err)
+	for _, column := range s.recorded {
+		if !s.excludes(column.name) {
+			s.captured = append(s.captured, column)
+		}
+	}
+	if err := c.choosePath(ctx, s); err != nil {
+		return err
+	}
+	if s.firstAdded, err = c.findFirstAdded(ctx, s); err != nil {
+		return err
+	}
+	s.planColumns()
+	s.findUncaptured()
+	if err := s.chooseKey(); err != nil {
+		return err
+	}
+	if s.options.Path == Net && !s.NetChanges {
+		return s.explainNoNetChanges()
+	}
+	return s.finish()
+}
+
+// choosePath sets the Path, and fetches the shape through it.
+func (c *Client) choosePath(ctx context.Context, s *Source) error {
+	path := s.options.Path
+	switch {
+	case path == Auto:
+		if err := c.fetchShape(ctx, s, ChangeTable); !raised(err, errDenied, errColumnDenied) {
+			return err
+		}
+		return c.fetchShape(ctx, s, Function)
+	case path == ChangeTable:
+		return c.fetchShape(ctx, s, path)
+	case !s.NetChanges:
+		path = Function // a net mode is refused, but its remedy needs the columns
+	}
+	if err := c.requireCommandID(ctx, s); err != nil {
+		return err
+	}
+	return c.fetchShape(ctx, s, path)
 }
 
 // DescribeTable returns the Source that reads the same columns from the source table.
 func (c *Client) DescribeTable(ctx context.Context, changes *Source) (*Source, error) {
-	s := &Source{Instance: changes.Instance, Database: changes.Database, options: changes.options}
+	s := &Source{Instance: changes.Instance, Database: changes.Database, options: changes.options, Key: changes.Key, KeyDeclared: changes.KeyDeclared}
 	for _, column := range changes.Columns {
 		if !column.Dropped {
-			s.captured = append(s.captured, capturedColumn{column.Name, column.ID, column.Ordinal})
+			s.captured = append(s.captured, capturedColumn{name: column.Name, id: column.ID, ordinal: column.Ordinal})
 		}
 	}
-	return s, s.finish(c.fetchShape(ctx, s, SourceTable))
+	err := c.fetchShape(ctx, s, SourceTable)
+	if err == nil {
+		s.planColumns()
+		s.KeyColumns = s.columnsNamed(namesOf(changes.KeyColumns))
+		err = cmp.Or(s.finish(), c.fetchPartitioning(ctx, s))
+	}
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	if len(s.KeyColumns) != len(changes.KeyColumns) {
+		return nil, s.named(ErrSchemaChanged)
+	}
+	return s, nil
 }
 
 func (c *Client) fetchShape(ctx context.Context, s *Source, path Path) error {
 	s.Path = path
-	return ask(ctx, c.readers, s.selectShape(), s.args(lsn.Before(s.Start), s.Start), func(r *reply) error {
-		s.shape = s.readShape(r)
+	return ask(ctx, c.readers, s.selectColumns()+selectIndexes+s.selectTraits(), s.args(lsn.Before(s.Start), s.Start), func(r *reply) error {
+		s.shape = s.readColumns(r)
+		r.needSet()
+		s.indexes = readIndexes(r)
+		r.needSet()
+		s.readTraits(r)
 		return nil
 	})
 }
 
-// finish completes a Source, given the outcome of fetchShape.
-func (s *Source) finish(err error) error {
+// explain adds the remedy to an error that kept a Source from being described.
+func (s *Source) explain(err error) error {
 	switch {
-	case raised(err, errDenied, errColumnDenied):
-		return stop.Faultf("%s: the login may not read %s. Run: %s", s.Name, s.object(), s.Database.Grant(s.object()))
-	case err != nil:
-		return fmt.Errorf("%s: %w", s.Name, err)
+	case lacksCommandID(err):
+		return s.explainNoCommandID()
+	case !raised(err, errDenied, errColumnDenied):
+		return s.named(err)
 	}
-	s.planColumns()
-	for _, name := range s.Key {
-		if slices.Contains(s.Excluded, name) {
-			return stop.Faultf("exclude_columns: %s is part of the key of %s.%s, which every message needs. Take it out of exclude_columns.", name, s.Schema, s.Table)
+	object := s.object()
+	if s.Path == SourceTable {
+		// A grant on the whole table would also open the columns that are left out.
+		var names []string
+		for _, column := range s.captured {
+			names = append(names, column.name)
 		}
+		object += " (" + quoteNames(names) + ")"
 	}
+	return stop.Faultf("%s: the login may not read %s. Run: %s", s.Name, s.object(), s.Database.Grant(object))
+}
+
+func (s *Source) explainNoNetChanges() error {
+	needsKey := ""
+	if s.instanceIndex() == nil && s.keyIndex == nil {
+		needsKey = "give the table a primary key, "
+	}
+	return stop.Faultf("%s does not support net changes, and that cannot be switched on later. Use mode: all, or %sname the table in capture_instances, "+
+		"exclude this instance, and create another: %s", s.Name, needsKey, s.secondInstance(true, ""))
+}
+
+// finish completes a Source that has its columns and its key.
+func (s *Source) finish() error {
 	if len(s.Columns) == 0 {
 		return stop.Faultf("%s.%s has no column left to read. Add the table to exclude, or take a column out of exclude_columns.", s.Schema, s.Table)
 	}
 	s.statements = s.buildStatements()
-	return nil
+	return s.checkKey()
 }
 
 func (s *Source) excludes(column string) bool {
 	excluded := s.options.Excludes(s.Schema, s.Table, column)
-	if excluded {
+	if excluded && !slices.Contains(s.Excluded, column) {
 		s.Excluded = append(s.Excluded, column)
 	}
 	return excluded
 }
 
-func (s *Source) readCaptured(r *reply) error {
-	byOrdinal := map[int64]capturedColumn{}
-	for r.next() {
-		byOrdinal[field[int64](r, 5)] = capturedColumn{name: field[string](r, 3), id: field[int64](r, 4)}
+func (s *Source) readRecorded(r *reply) error {
+	for s.recorded = nil; r.next(); {
+		s.recorded = append(s.recorded, capturedColumn{
+			name:    field[string](r, 3),
+			id:      field[int64](r, 4),
+			ordinal: int(field[int64](r, 5)),
+			stored:  change.Type{Base: field[string](r, 6), Length: int(field[int64](r, 7))},
+		})
 	}
-	for ordinal := range int64(len(byOrdinal)) {
-		column, listed := byOrdinal[ordinal+1]
-		r.need(listed)
-		if column.ordinal = int(ordinal + 1); !s.excludes(column.name) {
-			s.captured = append(s.captured, column)
-		}
+	slices.SortFunc(s.recorded, func(a, b capturedColumn) int { return a.ordinal - b.ordinal })
+	for i, column := range s.recorded {
+		r.need(column.ordinal == i+1)
 	}
-	r.need(len(byOrdinal) > 0)
+	r.need(len(s.recorded) > 0)
 	return nil
-}
-
-// selectShape takes the types from an empty result, where alias types are
-// resolved and a type change shows exactly when it reaches the change table.
-func (s *Source) selectShape() string {
-	list := s.headColumns()
-	for _, column := range s.captured {
-		list = append(list, "c."+QuoteName(column.name))
-	}
-	return fmt.Sprintf("SELECT TOP (0) %s FROM %s;\n", strings.Join(list, ", "), s.rangeRows()) +
-		"SELECT column_id, name, collation_name, is_nullable, is_computed FROM sys.columns WHERE object_id = @table ORDER BY column_id;\n"
-}
-
-func (s *Source) readShape(r *reply) (found shape) {
-	for i := len(s.headColumns()); i < len(r.values); i++ {
-		found.types = append(found.types, wireType(r.rows, i))
-	}
-	r.need(len(found.types) == len(s.captured))
-	for r.needSet(); r.next(); {
-		found.live = append(found.live, liveColumn{field[int64](r, 0), field[string](r, 1), field[string](r, 2), field[bool](r, 3), field[bool](r, 4)})
-	}
-	r.need(len(found.live) > 0)
-	return found
-}
-
-func (a shape) equal(b shape) bool {
-	return slices.Equal(a.types, b.types) && slices.Equal(a.live, b.live)
 }
 
 // planColumns decides what to select.
@@ -220,44 +274,46 @@ func (s *Source) planColumns() {
 	index := len(s.headColumns())
 	for i, captured := range s.captured {
 		today, exists := live[captured.id]
-		delete(live, captured.id)
 		if today.computed {
 			s.Computed = append(s.Computed, captured.name)
 			continue
 		}
+		wire := s.shape.types[i]
+		stored := storedType(wire, today.stored, strings.Contains(today.collation, "_UTF8"))
+		if !exists {
+			stored = storedType(wire, captured.stored, true)
+		}
 		column := Column{
-			Column:    change.Column{Name: captured.name, Type: s.shape.types[i], Nullable: today.nullable || !exists},
+			Column:    change.Column{Name: captured.name, Type: stored, Nullable: today.nullable || !exists},
 			ID:        captured.id,
 			Ordinal:   captured.ordinal,
 			Index:     index,
 			Dropped:   !exists,
-			collation: today.collation,
+			Collation: today.collation,
+			wire:      wire,
+			masked:    today.mask == hidingMask,
 		}
+		column.selection = column.chooseSelection(today)
 		s.Columns = append(s.Columns, column)
-		if column.Length == change.Max {
-			s.split = append(s.split, column)
+		if column.selection.needsCompleting() {
+			s.incomplete = append(s.incomplete, column)
+		}
+		if column.masked {
+			s.Traits.Masked = append(s.Traits.Masked, column.Name)
 		}
 		index += len(column.expressions())
 	}
+}
+
+// findUncaptured also completes Excluded, which has columns whether they are captured or not.
+func (s *Source) findUncaptured() {
 	for _, column := range s.shape.live {
-		if _, left := live[column.id]; left && !slices.Contains(s.Excluded, column.name) && !s.excludes(column.name) && !column.computed {
+		excluded := s.excludes(column.name)
+		if column.id >= s.firstAdded && !excluded && !column.computed {
 			s.Uncaptured = append(s.Uncaptured, column.name)
 		}
 	}
-	for _, name := range s.Key {
-		i := slices.IndexFunc(s.Columns, func(column Column) bool { return column.Name == name && !column.Dropped })
-		if i < 0 {
-			s.KeyColumns = nil
-			break
-		}
-		s.KeyColumns = append(s.KeyColumns, s.Columns[i])
-	}
 }
-
-// ChangeTableGrant returns the statement that opens the change-table path.
-func (s *Source) ChangeTableGrant() string { return s.Database.Grant(s.changeTable()) }
-
-func (s *Source) changeTable() string { return "cdc." + QuoteName(s.Name+"_CT") }
 
 func (s *Source) object() string {
 	switch s.Path {

@@ -4,6 +4,7 @@ import (
 	"database/sql/driver"
 	"encoding/binary"
 	"fmt"
+	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -13,29 +14,50 @@ import (
 // because a single accent makes the driver's own decoding several times slower.
 
 func (c Column) shortAndLong(name string) []string {
-	short, long, fits := name, name, maxShortBytes
-	if c.Base == "varchar" {
-		short, long, fits = "CAST("+name+" AS nvarchar(4000))", "CAST("+name+" AS nvarchar(max))", maxShortRunes
+	measured, short, long, fits := name, name, name, maxShortBytes
+	if c.selection == asSplitText {
+		// Text is cast even if it is announced as nvarchar: it may be stored as UTF-8, whose bytes are others.
+		short, long = "CAST("+name+" AS nvarchar(4000))", "CAST("+name+" AS nvarchar(max))"
+		if c.wire.HasCodePage() {
+			fits = maxShortRunes
+		} else {
+			measured = long
+		}
 	}
 	return []string{
-		fmt.Sprintf("CASE WHEN DATALENGTH(%s) <= %d THEN CAST(%s AS varbinary(8000)) END", name, fits, short),
-		fmt.Sprintf("CASE WHEN DATALENGTH(%s) > %d THEN %s END", name, fits, long),
+		fmt.Sprintf("CASE WHEN DATALENGTH(%s) <= %d THEN CAST(%s AS varbinary(8000)) END", measured, fits, short),
+		fmt.Sprintf("CASE WHEN DATALENGTH(%s) > %d THEN %s END", measured, fits, long),
 	}
 }
 
-// joinSplit puts each (max) value of a row at its column's Index, as the driver would give it.
-func (s *Source) joinSplit(values []driver.Value) {
-	for i := range s.split {
-		column := &s.split[i]
-		if short, ok := values[column.Index].([]byte); !ok {
-			values[column.Index] = values[column.Index+1]
-		} else if column.Base != "varbinary" {
-			values[column.Index] = decodeUTF16(short)
+func (s selection) needsCompleting() bool {
+	return s == asSplitText || s == asSplitBinary || s == asVariant || s == asMaskedText
+}
+
+// completeValues puts each value of a row at its column's Index, as the driver would give it.
+func (s *Source) completeValues(values []driver.Value) {
+	for i := range s.incomplete {
+		column := &s.incomplete[i]
+		own := values[column.Index:]
+		switch short, isShort := own[0].([]byte); {
+		case column.selection == asMaskedText:
+			// The driver passes on the bytes of a code page that it does not know.
+			if text, ok := own[0].(string); ok {
+				own[0] = strings.ToValidUTF8(text, "\uFFFD")
+			}
+		case column.selection == asVariant:
+			if own[0] == nil {
+				own[0] = own[3]
+			}
+		case !isShort:
+			own[0] = own[1]
+		case column.selection == asSplitText:
+			own[0] = decodeUTF16(short)
 		}
 	}
 }
 
-// decodeUTF16 gives U+FFFD for half a surrogate pair, and for an odd last byte, which is what a data mask leaves.
+// decodeUTF16 gives U+FFFD for half a surrogate pair, and for an odd last byte.
 func decodeUTF16(raw []byte) string {
 	text := make([]byte, 0, 3*maxShortRunes)
 	for len(raw) >= 2 {

@@ -54,11 +54,9 @@ func (s *Source) buildStatements() readStatements {
 	return built
 }
 
-// settings makes an error end the request, so that no later statement's rows
-// follow a broken result. It also cuts values off just above the limit, at two
-// bytes a character, so that refusing one does not take reading all of it.
+// settings cuts values off just above the limit, at two bytes a character, so that refusing one does not take reading all of it.
 func (s *Source) settings() string {
-	return fmt.Sprintf("SET XACT_ABORT ON; SET TEXTSIZE %d;\n", min(2*int64(s.options.MaxValueBytes)+4, math.MaxInt32))
+	return fmt.Sprintf("SET TEXTSIZE %d;\n", min(2*int64(s.options.MaxValueBytes)+4, math.MaxInt32))
 }
 
 func (s *Source) selectPage(rows, order string) string {

@@ -1,7 +1,9 @@
 package sqlserver
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -68,12 +70,29 @@ func (s *Survey) Busy(ctx context.Context, from []lsn.LSN, to lsn.LSN) ([]bool, 
 		mins = s.readMins(r)
 		return nil
 	})
+	if _, refused := errors.AsType[statementError](err); refused {
+		return nil, cmp.Or(s.findRefused(ctx, from, to), err)
+	}
 	for i := 0; err == nil && i < len(from); i++ {
 		if !to.Less(from[i]) {
 			err = window.CheckMin(s.sources[i].Name, from[i], mins[i])
 		}
 	}
 	return busy, err
+}
+
+// findRefused probes the sources one by one, since the server does not say which statement of a request it refused.
+func (s *Survey) findRefused(ctx context.Context, from []lsn.LSN, to lsn.LSN) error {
+	for i, source := range s.sources {
+		if to.Less(from[i]) {
+			continue
+		}
+		text := "IF EXISTS (SELECT 1 FROM " + source.changeRows() + ") SELECT 1;"
+		if err := ask(ctx, s.client.control, text, source.args(lsn.Before(from[i]), to), func(*reply) error { return nil }); err != nil {
+			return source.named(err)
+		}
+	}
+	return nil
 }
 
 func (s *Survey) readMins(r *reply) []lsn.LSN {

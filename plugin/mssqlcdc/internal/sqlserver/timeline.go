@@ -62,7 +62,8 @@ FROM cdc.lsn_time_mapping WHERE start_lsn >= @from AND start_lsn <= @to ORDER BY
 		if err := r.reaches(to); err != nil {
 			return err
 		}
-		for r.needSet(); r.next(); {
+		r.needSet()
+		for commits = nil; r.next(); {
 			commits = append(commits, r.commit())
 		}
 		return nil

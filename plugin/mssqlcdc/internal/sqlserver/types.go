@@ -15,49 +15,117 @@ const (
 	maxShortRunes = 4000
 )
 
-// wireType returns the type of column i of a result set.
+// wireType returns the type that the server announces for column i of a result set.
 func wireType(rows *mssql.Rows, i int) change.Type {
 	t := change.Type{Base: strings.ToLower(rows.ColumnTypeDatabaseTypeName(i))}
-	switch t.Base {
-	case "char", "varchar", "nchar", "nvarchar", "binary", "varbinary":
+	switch {
+	case t.HasLength():
 		length, _ := rows.ColumnTypeLength(i)
 		if t.Length = int(length); length > maxShortBytes {
 			t.Length = change.Max
 		}
-	case "decimal":
+	case t.HasScale():
 		precision, scale, _ := rows.ColumnTypePrecisionScale(i)
-		t.Precision, t.Scale = int(precision), int(scale)
-	case "time", "datetime2", "datetimeoffset":
-		_, scale, _ := rows.ColumnTypePrecisionScale(i)
-		t.Scale = int(scale)
+		if t.Scale = int(scale); t.Kind() == change.KindDecimal {
+			t.Precision = int(precision)
+		}
 	}
 	return t
+}
+
+// storedType returns the column's real type. The server announces as nvarchar or varchar(max) what our driver
+// has not asked to get as it is stored: UTF-8 text, json and vector. Otherwise the wire is believed, since it has
+// the change table's type, and the catalog may be ahead of that.
+func storedType(wire, catalog change.Type, mayBeUTF8 bool) change.Type {
+	switch {
+	case wire.Kind() != change.KindText, wire.IsLegacyLOB():
+	case catalog.Kind() == change.KindJSON, catalog.Kind() == change.KindVector:
+		return change.Type{Base: catalog.Base}
+	case mayBeUTF8 && catalog.HasCodePage() && catalog.HasLength() && !wire.HasCodePage():
+		return catalog
+	}
+	return wire
+}
+
+// selection is the way in which a column's values are selected.
+type selection uint8
+
+const (
+	// asIs leaves the decoding to the driver.
+	asIs selection = iota
+	// asText has the server convert. It knows every code page; the driver guesses at some.
+	asText
+	// asMaskedText selects the bare column, since any expression would turn aXXX@XXXX.com into the default mask, xxxx.
+	asMaskedText
+	asSplitText
+	asSplitBinary
+	asPath
+	asWellKnownText
+	asVariant
+	asMaskedVariant
+)
+
+// chooseSelection needs the column's types to be set.
+func (c Column) chooseSelection(live liveColumn) selection {
+	// A split value is cast to bytes, which garbles a mask and which json and vector refuse.
+	// So the catalog must confirm the type, and it has forgotten a dropped column.
+	split := c.wire.Length == change.Max && live.stored.Length == change.Max && live.mask == noMask
+	switch c.Kind() {
+	case change.KindText:
+		switch {
+		case live.mask == hidingMask:
+			return asMaskedText
+		case split:
+			return asSplitText
+		case c.wire.HasCodePage():
+			return asText
+		}
+	case change.KindJSON, change.KindVector:
+		return asText
+	case change.KindBinary:
+		if split {
+			return asSplitBinary
+		}
+	case change.KindHierarchyID:
+		return asPath
+	case change.KindSpatial:
+		return asWellKnownText
+	case change.KindVariant:
+		if live.mask == hidingMask {
+			return asMaskedVariant
+		}
+		return asVariant
+	}
+	return asIs
 }
 
 // expressions returns what to select for the column.
 func (c Column) expressions() []string {
 	name := "c." + QuoteName(c.Name)
-	if c.Length == change.Max {
-		return c.shortAndLong(name)
-	}
-	switch c.Base {
-	case "char", "varchar", "text":
-		// The server knows every code page; the driver guesses at some and lacks UTF-8.
-		if c.Length > 0 && c.Length <= maxShortRunes {
-			return []string{fmt.Sprintf("CAST(%s AS nvarchar(%d))", name, c.Length)}
+	switch c.selection {
+	case asText:
+		if c.wire.Length > 0 && c.wire.Length <= maxShortRunes {
+			return []string{fmt.Sprintf("CAST(%s AS nvarchar(%d))", name, c.wire.Length)}
 		}
 		return []string{"CAST(" + name + " AS nvarchar(max))"}
-	case "hierarchyid":
+	case asSplitText, asSplitBinary:
+		return c.shortAndLong(name)
+	case asPath:
 		return []string{name + ".ToString()"}
-	case "geography", "geometry":
+	case asWellKnownText:
 		return []string{fmt.Sprintf("N'SRID=' + CAST(%[1]s.STSrid AS nvarchar(12)) + N';' + %[1]s.AsTextZM()", name)}
-	case "sql_variant":
-		// The driver hands over decimals, GUIDs and binaries alike as bytes.
+	case asVariant:
+		// The driver hands over decimals, GUIDs and binaries alike as bytes. Text with a code page comes in a column of its own.
+		base := "CAST(SQL_VARIANT_PROPERTY(" + name + ", 'BaseType') AS nvarchar(128))"
 		return []string{
-			name,
-			"CAST(SQL_VARIANT_PROPERTY(" + name + ", 'BaseType') AS nvarchar(128))",
+			fmt.Sprintf("CASE WHEN %s NOT IN (N'char', N'varchar') THEN %s END", base, name),
+			base,
 			"CAST(SQL_VARIANT_PROPERTY(" + name + ", 'Scale') AS int)",
+			fmt.Sprintf("CASE WHEN %s IN (N'char', N'varchar') THEN CAST(%s AS nvarchar(max)) END", base, name),
 		}
+	case asMaskedVariant:
+		// The name of the base type would be masked too.
+		return []string{"CAST(" + name + " AS nvarchar(4000))", "N'nvarchar'", "0"}
 	}
 	return []string{name}
 }
