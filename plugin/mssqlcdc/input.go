@@ -1,7 +1,6 @@
 package mssqlcdc
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -12,6 +11,10 @@ import (
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/delivery"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lease"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 )
 
@@ -31,9 +34,11 @@ type input struct {
 	resources *service.Resources
 	keeper    *checkpoint.Keeper
 	reader    *capture.Reader
-	lease     *capture.Lease
+	lease     *lease.Lease
 	metrics   *metrics
-	delivery  *delivery
+	delivery  *delivery.Delivery[*attempt]
+	// metadata is used by ReadBatch alone.
+	metadata metadata
 
 	start sync.Once
 	// cancel ends the background work, which must outlive the context of any one call.
@@ -49,20 +54,21 @@ type input struct {
 func newInput(settings settings, resources *service.Resources) *input {
 	keeper, metrics := checkpoint.NewKeeper(settings.store(resources)), newMetrics(resources.Metrics())
 	settings.reader.Server.Observe = metrics.query
-	lease := capture.NewLease(settings.reader, keeper, resources.Logger(), metrics)
-	reader := capture.NewReader(lease)
-	return &input{
-		settings:  settings,
-		resources: resources,
-		keeper:    keeper,
-		reader:    reader,
-		lease:     lease,
-		metrics:   metrics,
-		delivery:  newDelivery(reader.Batches(), keeper, lease, settings.maxInFlight, resources.Logger(), metrics),
-		cancel:    func() {},
-		ended:     make(chan struct{}),
-		release:   func() {},
-	}
+	log := resources.Logger()
+	in := &input{settings: settings, resources: resources, keeper: keeper, metrics: metrics, cancel: func() {}, ended: make(chan struct{}), release: func() {}}
+	in.lease = lease.New(lease.Config{
+		Server: settings.reader.Server, Keeper: keeper, StandBy: settings.reader.Policy.StopAt.IsZero(), Log: log, Standing: metrics.Standby,
+	})
+	in.reader = capture.NewReader(settings.reader, keeper, in.lease, log, metrics)
+	in.delivery = delivery.New(delivery.Config[*attempt]{
+		Batches: in.reader.Batches(), Keeper: keeper, Tenure: in.lease.Current, MaxInFlight: settings.maxInFlight,
+		Prepare: in.prepare, Delivered: metrics.delivered, Log: log,
+	})
+	return in
+}
+
+func (in *input) prepare(messages []format.Message, sender delivery.Sender) *attempt {
+	return newAttempt(in.metadata.attach(messages, sender.Tenure))
 }
 
 // Connect waits for the reader, which does its own reconnecting.
@@ -102,16 +108,10 @@ func (in *input) supervise(ctx context.Context) {
 		err = in.reader.Run(ctx)
 	}
 
-	var giveUp <-chan time.Time
-	if err != nil {
-		giveUp = time.After(drainTime)
-	}
-	if isClosed(in.reader.Started()) {
+	if err != nil && isClosed(in.reader.Started()) {
 		select {
-		case <-in.delivery.drained:
-		case <-giveUp:
-		case <-in.lease.Failed():
-			err = cmp.Or(err, in.lease.Err())
+		case <-in.delivery.Drained():
+		case <-time.After(drainTime):
 		case <-ctx.Done():
 		}
 	}
@@ -119,12 +119,10 @@ func (in *input) supervise(ctx context.Context) {
 		return
 	}
 
-	unsaved := in.save()
-	for deadline := time.Now().Add(saveTime); err == nil && unsaved != nil && ctx.Err() == nil && time.Now().Before(deadline); unsaved = in.save() {
-		time.Sleep(saveRetry)
-	}
-	if unsaved != nil && err == nil {
-		err = stop.Faultf("%v. Everything up to stop_at was delivered, but the next run will repeat some of it.", unsaved)
+	if err == nil {
+		err = in.saveAtEnd(ctx)
+	} else {
+		_ = in.save() // the reason for stopping matters more
 	}
 	// A standby, or the reset command, may have the checkpoint now.
 	in.lease.Stop()
@@ -154,15 +152,29 @@ func (in *input) claimCheckpoint() error {
 }
 
 func (in *input) ReadBatch(ctx context.Context) (service.MessageBatch, service.AckFunc, error) {
-	batch, ack, err := in.delivery.next(ctx, in.ended)
+	next, answer, err := in.delivery.Next(ctx, in.ended)
 	switch {
-	case !errors.Is(err, errEnded):
-		return batch, ack, err
+	case err == nil:
+		return next.batch, func(_ context.Context, err error) error {
+			answer(err)
+			return nil
+		}, nil
+	case !errors.Is(err, delivery.ErrEnded):
+		return nil, nil, err
 	case in.failure != nil:
 		// ErrEndOfInput would pass for success.
 		return nil, nil, service.ErrNotConnected
 	}
 	return nil, nil, service.ErrEndOfInput
+}
+
+// saveAtEnd stores the checkpoint of a run that has reached stop_at.
+func (in *input) saveAtEnd(ctx context.Context) error {
+	err := retry.Loop{Longest: saveRetry, Limit: saveTime}.Run(ctx, func(func()) error { return in.save() })
+	if err != nil {
+		return stop.Faultf("%v. Everything up to stop_at was delivered, but the next run will repeat some of it.", err)
+	}
+	return nil
 }
 
 func (in *input) save() error {
@@ -186,4 +198,13 @@ func (in *input) Close(context.Context) error {
 		in.resources.Logger().Errorf("%v. The next run will repeat some changes.", err)
 	}
 	return err
+}
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
 }

@@ -3,14 +3,12 @@ package mssqlcdc
 import (
 	"github.com/redpanda-data/benthos/v4/public/service"
 
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/admin"
 )
 
 // Inspection is one input of a pipeline, as package command works with it.
 type Inspection struct {
-	capture.Inspector
-	// Key is the checkpoint_key.
-	Key string
+	admin.Inspector
 	// NoCache is set, and the Inspector has no Store, if the checkpoint's cache is missing.
 	NoCache error
 }
@@ -25,7 +23,9 @@ func Inspect(config string, resources *service.Resources) (Inspection, error) {
 	if err != nil {
 		return Inspection{}, err
 	}
-	inspection := Inspection{Inspector: capture.Inspector{Config: settings.reader}, Key: settings.key, NoCache: settings.requireCache(resources)}
+	reader := settings.reader
+	inspector := admin.Inspector{Server: reader.Server, Policy: reader.Policy, Format: reader.Format, Retention: reader.Retention, Key: settings.key}
+	inspection := Inspection{Inspector: inspector, NoCache: settings.requireCache(resources)}
 	if inspection.NoCache == nil {
 		inspection.Store = settings.store(resources)
 	}

@@ -11,11 +11,14 @@ import (
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/conf"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/resume"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/selector"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/zone"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/timeline"
 )
 
 const (
@@ -43,12 +46,14 @@ func parseSettings(parsed *service.ParsedConfig) (settings, error) {
 		key:         f.Trimmed(fieldCheckpointKey),
 		maxInFlight: f.Int(1, maxInFlight, fieldMaxInFlight),
 		reader: capture.Config{
-			OnGap:        capture.GapPolicy(f.Choice(gapPolicies, fieldOnGap)),
+			Policy: resume.Policy{
+				OnGap:       resume.GapPolicy(f.Choice(gapPolicies, fieldOnGap)),
+				Connections: f.Int(1, maxConnections, fieldConnections),
+			},
 			PollInterval: f.Duration(time.Millisecond, fieldPollInterval),
-			Connections:  f.Int(1, maxConnections, fieldConnections),
 			NetInterval:  f.Duration(0, fieldNetInterval),
 			SnapshotRate: f.Int(0, math.MaxInt32, fieldSnapshotRate),
-			Batch: capture.BatchLimits{
+			Batch: batch.Limits{
 				Rows:  f.Int(1, maxBatchRows, fieldBatch, fieldBatchRows),
 				Bytes: f.Size(1, maxSize, fieldBatch, fieldBatchBytes),
 				Wait:  f.Duration(0, fieldBatch, fieldBatchWait),
@@ -69,27 +74,27 @@ func (s *settings) readServer(f *conf.Reader) {
 	var err error
 	s.reader.Server, err = sqlserver.NewServer(f.Trimmed(fieldConnectionString))
 	f.Check(err, fieldConnectionString)
-	s.reader.Selector, err = capture.NewSelector(f.Strings(fieldCaptureInstances), f.Strings(fieldExclude), f.Strings(fieldExcludeColumns))
+	s.reader.Policy.Selector, err = selector.New(f.Strings(fieldCaptureInstances), f.Strings(fieldExclude), f.Strings(fieldExcludeColumns))
 	f.Check(err)
 	if name := f.Trimmed(fieldServerTimeZone); name != "" {
-		s.reader.Zone, err = zone.Load(name)
+		s.reader.Policy.Zone, err = timeline.LoadZone(name)
 		f.Check(err, fieldServerTimeZone)
 	}
 	if f.Trimmed(fieldRetention) != "" {
 		s.reader.Retention = f.Duration(time.Minute, fieldRetention)
 	}
 
-	s.reader.Read = sqlserver.ReadOptions{
+	s.reader.Policy.Read = sqlserver.ReadOptions{
 		Path:          sqlserver.Path(f.Choice(readPaths, fieldReadFrom)),
 		NetFilter:     netFilters[f.Choice(modes, fieldMode)],
 		MaxValueBytes: f.Size(1, maxSize, fieldMaxValueBytes),
-		Excludes:      s.reader.Selector.ExcludesColumn,
+		Excludes:      s.reader.Policy.Selector.ExcludesColumn,
 	}
-	if s.reader.Read.NetFilter != "" {
-		if s.reader.Read.Path == sqlserver.ChangeTable {
+	if s.reader.Policy.Read.NetFilter != "" {
+		if s.reader.Policy.Read.Path == sqlserver.ChangeTable {
 			f.Check(errors.New("net changes come only from the server's function; leave it at auto"), fieldReadFrom)
 		}
-		s.reader.Read.Path = sqlserver.Net
+		s.reader.Policy.Read.Path = sqlserver.Net
 	}
 }
 
@@ -98,14 +103,14 @@ func (s *settings) readBounds(f *conf.Reader) {
 	switch {
 	case !to.LSN.IsZero() && to.LSN.Less(from.LSN), !to.Time.IsZero() && to.Time.Before(from.Time):
 		f.Check(errors.New("it lies before start_from; swap them"), fieldStopAt)
-	case (from.Snapshot || s.reader.OnGap == capture.Reload) && to != (capture.Bound{}) && !to.Latest:
+	case (from.Snapshot || s.reader.Policy.OnGap == resume.Reload) && to.IsFixed():
 		f.Check(errors.New("a snapshot reads today's rows, so it cannot stop at an LSN or a time; use latest or never"), fieldStopAt)
 	}
-	s.reader.StartFrom, s.reader.StopAt = from, to
+	s.reader.Policy.StartFrom, s.reader.Policy.StopAt = from, to
 }
 
-func readBound(f *conf.Reader, field string, words ...string) capture.Bound {
-	bound, err := capture.ParseBound(f.Trimmed(field), words...)
+func readBound(f *conf.Reader, field string, words ...string) timeline.Bound {
+	bound, err := timeline.ParseBound(f.Trimmed(field), words...)
 	f.Check(err, field)
 	return bound
 }
@@ -114,8 +119,8 @@ func readBound(f *conf.Reader, field string, words ...string) capture.Bound {
 func (s *settings) readMessages(f *conf.Reader) {
 	options := format.Options{
 		OldRows:        f.Choice(modes, fieldMode) == "all_with_old",
-		Net:            s.reader.Read.Path == sqlserver.Net,
-		MaxValueBytes:  s.reader.Read.MaxValueBytes,
+		Net:            s.reader.Policy.Read.Path == sqlserver.Net,
+		MaxValueBytes:  s.reader.Policy.Read.MaxValueBytes,
 		Stream:         change.Stream{Format: change.Format(f.Choice(formats, fieldFormat)), Unordered: s.maxInFlight > 1},
 		DecimalStrings: f.Choice(decimalHandlings, fieldDebezium, fieldDecimalHandling) == "string",
 	}
@@ -124,12 +129,12 @@ func (s *settings) readMessages(f *conf.Reader) {
 		s.reader.Notices = []change.Op{change.Gap, change.SnapshotEnd}
 	case change.Debezium:
 		options.OldRows, options.Stream.TopicPrefix = true, f.Trimmed(fieldDebezium, fieldTopicPrefix)
-		if s.reader.Read.Path == sqlserver.Net {
+		if s.reader.Policy.Read.Path == sqlserver.Net {
 			f.Check(errors.New("debezium needs the old rows, which net changes lack; use mode: all, or another format"), fieldFormat)
 		}
 	}
 	for _, notice := range f.Choices(notices, fieldNotices) {
 		s.reader.Notices = append(s.reader.Notices, change.Op(notice))
 	}
-	s.reader.Encode = options
+	s.reader.Format = options
 }

@@ -69,6 +69,8 @@ type Stream struct {
 	// FromSnapshot tells that when these messages began to flow, a snapshot of the
 	// table was ahead from its first row. A copy that starts with them becomes complete.
 	FromSnapshot bool `json:"from_snapshot,omitempty"`
+	// Replay counts the resets that have moved the table back, after which old positions come again on purpose.
+	Replay int `json:"replay,omitempty"`
 	// Pass is set on the rows of a snapshot, and on its end: it is the "began" of that SnapshotEnd.
 	Pass string `json:"pass,omitempty"`
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/command/internal/topology"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/admin"
 )
 
 func check(c *cli.Context, path string) error {
@@ -17,16 +17,17 @@ func check(c *cli.Context, path string) error {
 	}
 	defer p.release(c.Context)
 
-	var findings []capture.Finding
+	var findings []admin.Finding
 	if p.NoCache != nil {
-		findings = append(findings, capture.Finding{Level: capture.Failure, Subject: "cache", Detail: p.NoCache.Error()})
+		findings = append(findings, admin.Finding{Level: admin.Failure, Subject: "cache", Detail: p.NoCache.Error()})
 	}
-	findings = append(findings, p.Check(c.Context)...)
+	found, _ := p.Check(c.Context)
+	findings = append(findings, found...)
 	findings = append(findings, findingsOf(p.config.Hazards(p.input))...)
 
 	failures := 0
 	for _, finding := range findings {
-		if finding.Level == capture.Failure {
+		if finding.Level == admin.Failure {
 			failures++
 		}
 	}
@@ -40,13 +41,13 @@ func check(c *cli.Context, path string) error {
 	return fmt.Errorf("%d of the checks failed", failures)
 }
 
-func findingsOf(hazards []topology.Hazard) (findings []capture.Finding) {
+func findingsOf(hazards []topology.Hazard) (findings []admin.Finding) {
 	for _, hazard := range hazards {
-		level := capture.Failure
+		level := admin.Failure
 		if hazard.Possible {
-			level = capture.Warning
+			level = admin.Warning
 		}
-		findings = append(findings, capture.Finding{Level: level, Subject: hazard.Path, Detail: hazard.Detail})
+		findings = append(findings, admin.Finding{Level: level, Subject: hazard.Path, Detail: hazard.Detail})
 	}
 	return findings
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/admin"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
@@ -80,12 +80,12 @@ func initialize(c *cli.Context, dsn string) error {
 		Pipeline  string   `json:"pipeline"`
 		Variables []string `json:"environment_variables"`
 	}{}
-	result.Pipeline, result.Variables = draft(p.Config, found, to)
+	result.Pipeline, result.Variables = draft(p.Inspector, found, to)
 	return show(c, result, func(w io.Writer) { fmt.Fprint(w, result.Pipeline) })
 }
 
 // draft writes a pipeline, and returns it with the environment variables that it needs.
-func draft(config capture.Config, found capture.Discovery, to destination) (string, []string) {
+func draft(config admin.Inspector, found admin.Discovery, to destination) (string, []string) {
 	dsn, variables := config.Server.Template()
 	if strings.Count(dsn, "${") > len(variables) || strings.ContainsFunc(dsn, unprintable) {
 		// No form of the string can be written so that both Benthos and YAML leave these alone.
@@ -93,8 +93,8 @@ func draft(config capture.Config, found capture.Discovery, to destination) (stri
 	}
 	zone := ""
 	switch {
-	case config.Zone != nil:
-		zone = "    server_time_zone: " + config.Zone.String() + "\n"
+	case config.Policy.Zone != nil:
+		zone = "    server_time_zone: " + config.Policy.Zone.String() + "\n"
 	case !found.NamesZone:
 		variables = append(variables, "MSSQL_TIME_ZONE")
 		zone = fmt.Sprintf("    # This server cannot name its zone. Give the IANA name; its clock is now at UTC%s.\n    server_time_zone: ${MSSQL_TIME_ZONE}\n",

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"gopkg.in/yaml.v3"
 
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/admin"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
@@ -31,7 +31,7 @@ func FuzzDraftKeepsNames(f *testing.F) {
 		}
 		db := sqlserver.Database{Name: database, User: name}
 		source := &sqlserver.Source{Instance: sqlserver.Instance{Name: name, Schema: name, Table: name}, Database: db, Path: sqlserver.Function}
-		text, variables := draft(capture.Config{Server: server}, capture.Discovery{Database: db, NamesZone: true, Sources: []*sqlserver.Source{source}}, destinations["stdout"])
+		text, variables := draft(admin.Inspector{Server: server}, admin.Discovery{Database: db, NamesZone: true, Sources: []*sqlserver.Source{source}}, destinations["stdout"])
 
 		filled, err := fillIn(text, func(variable string) (string, bool) {
 			return map[string]string{"MSSQL_PASSWORD": "hunter2", "MSSQL_DSN": dsn}[variable], slices.Contains(variables, variable)

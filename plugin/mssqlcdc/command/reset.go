@@ -9,7 +9,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/admin"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/timeline"
 )
 
 func resetFlags() []cli.Flag {
@@ -31,7 +32,7 @@ func (n *names) Set(name string) error {
 func (n *names) String() string { return strings.Join(*n, " ") }
 
 func reset(c *cli.Context, path string) error {
-	to, err := capture.ParseBound(c.String("to"), "earliest", "latest", "snapshot")
+	to, err := timeline.ParseBound(c.String("to"), "earliest", "latest", "snapshot")
 	if err != nil {
 		return fmt.Errorf("--to: %w", err)
 	}
@@ -44,8 +45,8 @@ func reset(c *cli.Context, path string) error {
 		return p.NoCache
 	}
 	result := struct {
-		Applied bool           `json:"applied"`
-		Moves   []capture.Move `json:"tables"`
+		Applied bool         `json:"applied"`
+		Moves   []admin.Move `json:"tables"`
 	}{Applied: c.Bool("yes")}
 	if result.Moves, err = p.Reset(c.Context, to, *c.Generic("table").(*names), result.Applied); err != nil {
 		return err
@@ -66,7 +67,7 @@ func reset(c *cli.Context, path string) error {
 	return errors.New("Nothing was changed. Add --yes to do this.")
 }
 
-func effectOf(move capture.Move) string {
+func effectOf(move admin.Move) string {
 	var effects []string
 	if move.PassesGap {
 		effects = append(effects, "gives up the lost changes")

@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/admin"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 )
 
@@ -42,13 +42,13 @@ func status(c *cli.Context, argument string) (err error) {
 	}); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(found.Tables, func(table capture.TableStatus) bool { return table.Progress != nil && table.Gap }) {
+	if slices.ContainsFunc(found.Tables, func(table admin.TableStatus) bool { return table.Progress != nil && table.Gap }) {
 		return stop.Lossf("Changes may be lost. To reload a table: mssql-cdc reset --to snapshot --table <table> <pipeline file>")
 	}
 	return nil
 }
 
-func printProgress(w io.Writer, found capture.Status) {
+func printProgress(w io.Writer, found admin.Status) {
 	row(w, "TABLE", "STATE", "OLDEST KEPT … NEWEST", "LAG", "WAITING", "EXPIRES IN", "CHECKPOINT")
 	for _, table := range found.Tables {
 		switch {
@@ -63,7 +63,7 @@ func printProgress(w io.Writer, found capture.Status) {
 	row(w)
 }
 
-func stateOf(table capture.TableStatus) string {
+func stateOf(table admin.TableStatus) string {
 	switch snapshot := table.SnapshotRows; {
 	case table.Gap:
 		return "GAP (" + table.Verdict + ")"
@@ -78,7 +78,7 @@ func stateOf(table capture.TableStatus) string {
 }
 
 // bar draws the window by time, with a mark where the checkpoint is. That can be outside it.
-func bar(table capture.TableStatus) string {
+func bar(table admin.TableStatus) string {
 	const width = 20
 	at, low, high := table.Checkpoint, table.Min, table.Max
 	switch {
@@ -104,14 +104,14 @@ func seconds(n int64) string {
 	return (time.Duration(max(n, 0)) * time.Second).String()
 }
 
-func printWindows(w io.Writer, found capture.Status) {
+func printWindows(w io.Writer, found admin.Status) {
 	row(w, "TABLE", "CAPTURE INSTANCE", "OLDEST KEPT", "NEWEST")
 	for _, table := range found.Tables {
 		row(w, table.Table, table.Instance, table.Min.String(), pointOr(table.Max, "nothing captured yet"))
 	}
 }
 
-func printProblems(w io.Writer, found capture.Status) {
+func printProblems(w io.Writer, found admin.Status) {
 	problems := slices.Clone(found.Problems)
 	for _, table := range found.Tables {
 		if table.Progress != nil && table.Problem != "" {

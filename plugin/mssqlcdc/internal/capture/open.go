@@ -2,169 +2,141 @@ package capture
 
 import (
 	"context"
-	"strings"
+	"fmt"
+	"slices"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/monitor"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/resume"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/selector"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/snapshot"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stream"
 )
 
-// candidate is a selected table on its way to being read.
-type candidate struct {
-	entry int
-	// instances are its matched ones, the older first, and instance is the one to read now.
-	instances []sqlserver.Instance
-	instance  sqlserver.Instance
-	facts     window.Facts
-	// resume is where it goes on after a gap.
-	resume checkpoint.Mark
-	source *sqlserver.Source
-	// added tells that the checkpoint had no entry for it.
-	added bool
-}
-
-func (c *candidate) name() string { return c.instance.Schema + "." + c.instance.Table }
-
-func (c *candidate) newest() sqlserver.Instance { return c.instances[len(c.instances)-1] }
-
-// open checks the config and the checkpoint against the server, and sets up the tables.
-// It returns the session's first step, which sends the notices about what it found.
-func (s *session) open(ctx context.Context) (step, error) {
-	state, candidates, err := s.gather(ctx)
+// open checks the config and the checkpoint against the server, stores where reading begins, and builds a session from the plan.
+func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, error) {
+	policy := r.config.Policy
+	policy.Running = r.running
+	facts, commits, err := resume.Observe(ctx, client, r.state, policy)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.applyPolicy(candidates); err != nil {
-		return nil, err
-	}
-	if err := s.describe(ctx, candidates); err != nil {
-		return nil, err
+	plan := resume.Decide(facts, r.state, policy)
+	if plan.Refusal != nil {
+		return nil, plan.Refusal
 	}
 
-	s.switchPaths(&state, candidates)
-	before := state.Clone()
-	notices, err := s.setUp(ctx, &state, candidates)
-	if err != nil {
+	s := &session{opening: plan.State, heartbeats: slices.Contains(r.config.Notices, change.Heartbeat)}
+	if s.tables, s.notices, err = r.tablesOf(&plan); err != nil {
 		return nil, err
 	}
-	// A gap is passed only together with its notice, so until that is delivered its table stays where it was.
-	entered := state.Clone()
-	for _, c := range candidates {
-		if c.facts.Judge() != window.Intact {
-			entered.Epoch, entered.Tables[c.entry] = before.Epoch, before.Tables[c.entry]
-		}
-	}
-	if !s.begun {
-		if err := s.keeper.Begin(ctx, entered); err != nil {
-			return nil, err
-		}
-		if s.begun = true; s.starting() {
-			close(s.started)
-		}
-	}
-	s.state = entered
-	return func(ctx context.Context, batches *batcher) error {
-		if saved, _ := s.keeper.Saved(); saved.Epoch < state.Epoch {
-			if err := s.insist(ctx, s.keeper.PromiseEpoch(ctx, state)); err != nil {
-				return err
-			}
-		}
-		if err := batches.addLoose(ctx, notices...); err != nil {
-			return err
-		}
-		batches.state = state
-		if err := batches.cut(ctx, batches.whole); err != nil {
-			return err
-		}
-		s.progressed = false // only reading shows that a fault has passed
-		for _, t := range s.tables {
-			s.described[t.source.QuotedTable()] = describeForNotice(t.encoder)
-		}
-		return nil
-	}, nil
-}
-
-// gather finds the selected tables and the facts about their windows. The state has an entry for every candidate.
-func (s *session) gather(ctx context.Context) (state checkpoint.State, candidates []*candidate, err error) {
-	all, err := s.lookAround(ctx)
-	if err != nil {
-		return state, nil, err
-	}
-	state = s.state.Clone()
-	if candidates, err = s.enter(ctx, &state); err != nil {
-		return state, nil, err
-	}
-	s.missing = s.findMissing(state, candidates, all)
-	return state, candidates, s.judge(ctx, state, candidates)
-}
-
-// lookAround learns where we are and what is there, and returns every instance that the login may read.
-func (s *session) lookAround(ctx context.Context) (all []sqlserver.Instance, err error) {
-	if s.db, err = s.client.Database(ctx); err != nil {
-		return nil, err
-	}
-	if err := s.requireSameDatabase(); err != nil {
-		return nil, err
-	}
-	var maxLSN lsn.LSN
-	if all, maxLSN, err = s.client.Instances(ctx, s.db); err != nil {
-		return nil, err
-	}
-	if s.selection, err = s.config.Selector.pick(all); err != nil {
-		return nil, err
-	}
-	if s.starting() {
-		if err := s.selection.requireAll(all, s.db); err != nil {
-			return nil, err
-		}
-		for _, entry := range s.selection.unmatchedExcludes {
-			s.sayOnce(s.log.Warnf, "exclude: %q matches no capture instance (%s).", entry, nearNames(entry, all))
-		}
-	}
-	if err := s.findZone(ctx); err != nil {
-		return nil, err
-	}
-	s.listed, err = s.newTimer().pointAt(ctx, maxLSN)
-	return all, err
-}
-
-func (s *session) requireSameDatabase() error {
-	if s.state.Tables == nil || strings.EqualFold(s.state.Database, s.db.Name) {
-		return nil
-	}
-	return stop.Faultf("%s belongs to the database %q, not %q. Correct connection_string, or give this pipeline its own checkpoint_key.",
-		s.keeper, s.state.Database, s.db.Name)
-}
-
-func (s *session) describe(ctx context.Context, candidates []*candidate) error {
-	err := s.forEach(ctx, candidates, func(ctx context.Context, _ int, c *candidate) (err error) {
-		c.source, err = s.client.Describe(ctx, s.db, c.instance, s.config.Read)
-		return err
+	s.snapshots, err = snapshot.New(ctx, snapshot.Config{
+		Server: client, Tables: s.tables, State: plan.State, Format: r.config.Format, Head: facts.Head.LSN, Now: facts.Database.Now,
+		Connections: policy.Connections, RowsPerSecond: r.config.SnapshotRate, Sizes: r.sizes,
+		Go: s.workers.Go, Log: r.log, Once: r.once, Progress: r.metrics.SnapshotProgress,
 	})
-	if err != nil || len(s.missing) > 0 {
-		return err
+	if err != nil {
+		return nil, err
 	}
-	return s.config.Selector.requireColumns(sourcesOf(candidates))
+	if err := r.begin(ctx, &facts, &plan); err != nil {
+		return nil, err
+	}
+
+	s.batches = batch.New(batch.Config{
+		Limits: r.config.Batch, Notices: r.config.Notices, Tables: s.tables, Emit: r.emit, Store: r.keeper, Log: r.log,
+	}, plan.Begin)
+	// With the task that runs and the one being planned, this keeps every connection busy.
+	s.tasks = make(chan batch.Task, policy.Connections-1)
+	survey := client.Survey(plan.Sources())
+	reads := stream.Config{Server: client, Survey: survey, Timeline: commits, Tables: s.tables, Queue: s.queue, Go: s.workers.Go}
+	var changes stream.Planner = stream.NewSpans(reads, policy.Connections, r.sizes)
+	if policy.Read.Path == sqlserver.Net {
+		changes = stream.NewNetRanges(reads, r.config.NetInterval, plan.Begin.OpenRanges)
+	}
+	if !s.snapshots.Loaded() {
+		r.stopAt = policy.StopAt // latest lies behind the snapshot
+	}
+	s.poller = &poller{
+		server: client, timeline: commits, policy: policy, facts: &facts, plan: &plan, interval: r.config.PollInterval, log: r.once,
+		changes: changes, snapshots: s.snapshots, queue: s.queue, next: s.batches.Next(), stopAt: r.stopAt,
+	}
+	s.monitor = monitor.New(monitor.Config{
+		Server: client, Survey: survey, Timeline: commits, Policy: policy, Facts: &facts, Plan: &plan, Retention: r.config.Retention,
+		Next: s.batches.Next, Saved: r.keeper.Saved, Metrics: r.metrics, Log: r.log, Once: r.once,
+	})
+	return s, nil
 }
 
-func sourcesOf(candidates []*candidate) []*sqlserver.Source {
-	sources := make([]*sqlserver.Source, len(candidates))
-	for i, c := range candidates {
-		sources[i] = c.source
+// tablesOf returns the tables to read, and the notices that must precede their changes.
+func (r *Reader) tablesOf(plan *resume.Plan) (tables []*batch.Table, notices []format.Message, err error) {
+	for _, t := range plan.Tables {
+		entry, options := plan.State.Tables[t.Entry], r.config.Format
+		options.Stream = resume.Stream(options.Stream, entry)
+		encoder, err := format.NewTable(t.Source, plan.State.Epoch, options)
+		if err != nil {
+			return nil, nil, err
+		}
+		start := lsn.Before(entry.Position.LSN)
+		if t.Moved {
+			notices = append(notices, encoder.Gap(start, t.Window.Judge().String(), t.LostFrom, t.LostTo))
+		}
+		if r.described[t.Source.QuotedTable()] != describeForNotice(encoder) {
+			notices = append(notices, encoder.Schema(start))
+		}
+		tables = append(tables, &batch.Table{Entry: t.Entry, Source: t.Source, Encoder: encoder, Start: entry.Position})
 	}
-	return sources
+	return tables, notices, nil
 }
 
-// forEach visits tables side by side, since a thousand round trips in a row are slow.
-func (s *session) forEach(ctx context.Context, candidates []*candidate, visit func(context.Context, int, *candidate) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(s.config.Connections)
-	for i, c := range candidates {
-		group.Go(func() error { return visit(ctx, i, c) })
+func describeForNotice(table *format.Table) string {
+	return fmt.Sprint(table.Instance, table.Info.Columns, table.Info.Key)
+}
+
+// begin logs the plan, and stores its start if this generation has stored nothing yet.
+func (r *Reader) begin(ctx context.Context, facts *resume.Facts, plan *resume.Plan) error {
+	r.logPlan(facts, plan)
+	if !r.begun {
+		if err := r.keeper.Begin(ctx, plan.Begin); err != nil {
+			return err
+		}
 	}
-	return group.Wait()
+	r.state, r.begun = plan.Begin, true
+	if !r.running {
+		r.running = true
+		close(r.started)
+	}
+	return nil
+}
+
+func (r *Reader) logPlan(facts *resume.Facts, plan *resume.Plan) {
+	if !r.running {
+		for _, entry := range facts.Selection.UnmatchedExcludes {
+			r.once.Warnf("exclude: %q matches no capture instance (%s).", entry, selector.NearNames(entry, facts.All))
+		}
+	}
+	if plan.Fresh {
+		r.once.Infof("There is no checkpoint yet in %s, so a new one starts %s.", r.keeper.Place(), plan.DescribeStart(r.config.Policy.StartFrom))
+	}
+	for _, name := range plan.Unready {
+		r.once.Infof("%s: %s", name, resume.WaitingForCapture)
+	}
+	for i := range plan.Tables {
+		t := &plan.Tables[i]
+		if t.Moved {
+			r.log.Warnf("%s Going on from %s, since on_gap is %s.", t.Window.Explain(), plan.State.Tables[t.Entry].Position.LSN, r.config.Policy.OnGap)
+			r.metrics.Gap()
+		}
+		r.once.Infof("%s: reading the capture instance %s through its %s.", t.Name(), t.Instance.Name, t.PathInWords())
+		for _, note := range t.AllNotes(facts.Head.LSN) {
+			logf := r.once.Infof
+			if note.Warning {
+				logf = r.once.Warnf
+			}
+			logf("%s: %s", note.Subject, note.Detail)
+		}
+	}
 }

@@ -4,98 +4,64 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/monitor"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/snapshot"
 )
 
 const (
-	// salvageTime is how long a failing session waits to hand out the whole transactions that it holds.
-	salvageTime = 2 * time.Second
-	// promiseRetry is the pause after a promise could not be stored.
-	promiseRetry = 2 * time.Second
+	// lastFlushTime is how long a failing session waits to hand out the whole transactions that it holds.
+	lastFlushTime = 2 * time.Second
 
 	firstHeartbeat    = time.Second
 	heartbeatInterval = 10 * time.Second
 )
 
-// session reads a fixed set of instances. Its planner starts reads and queues a
-// step for each, the steps run one by one and feed the batcher, and its watcher
-// keeps an eye on the window while the others wait.
+// session follows one plan. Its poller starts reads and queues a task for each, the tasks run
+// one by one and feed the batcher, and its monitor keeps an eye on the server while the others wait.
 type session struct {
-	*Reader
-	client *sqlserver.Client
+	tables []*batch.Table
+	// opening is the checkpoint once the notices are delivered. announced tells that they have been handed out.
+	opening    checkpoint.State
+	notices    []format.Message
+	announced  bool
+	heartbeats bool
 
-	// These are set by open and then only read.
-	db        sqlserver.Database
-	zone      *time.Location
-	selection selection
-	// listed is the newest commit that selection is complete for.
-	listed window.Point
-	tables []*table
-	survey *sqlserver.Survey
-	// switchAt is where the first table moves on to its newer instance.
-	switchAt lsn.LSN
-	// missing explains each instance that has vanished and is waited for.
-	missing   []string
-	snapshots *snapshots
-
-	// completed is the lowest LSN that no step has finished.
-	completed   atomic.Pointer[lsn.LSN]
-	spanCommits atomic.Int64
-	workers     sync.WaitGroup
+	batches   *batch.Batcher
+	snapshots *snapshot.Loader
+	poller    *poller
+	monitor   *monitor.Monitor
+	tasks     chan batch.Task
+	workers   sync.WaitGroup
 }
 
-// table is one source table, read through one instance.
-type table struct {
-	// entry is its index in the checkpoint.
-	entry   int
-	source  *sqlserver.Source
-	encoder *format.Table
-	// start is where this session found it.
-	start    lsn.Position
-	rowBytes rowSize
-	// older is the instance that it has moved on from, if that still exists.
-	older *sqlserver.Instance
-}
+// run always ends with an error. It calls hangUp to end the reads that are under way, which heed no context.
+func (s *session) run(ctx context.Context, hangUp func()) error {
+	ctx, end := context.WithCancelCause(ctx)
+	s.snapshots.Start(ctx, s.batches)
+	s.workers.Go(func() {
+		// The poller's error is its last task, so that the earlier ones are delivered first.
+		err := s.poller.run(ctx)
+		_ = s.queue(ctx, func(context.Context, *batch.Batcher) error { return err })
+	})
+	s.workers.Go(func() { end(s.monitor.Run(ctx)) })
+	context.AfterFunc(ctx, hangUp)
 
-// step adds the outcome of some reads to the batcher. The order of steps is the order of messages.
-type step func(context.Context, *batcher) error
-
-// run always ends with an error. `end` cancels ctx.
-func (s *session) run(ctx context.Context, end context.CancelCauseFunc, announce step) error {
-	first := lsn.Last
-	for _, t := range s.tables {
-		first = lsn.Min(first, t.start.Needs())
-	}
-	s.completed.Store(&first)
-	s.spanCommits.Store(firstSpanCommits)
-
-	batches := newBatcher(s.Reader, s.tables)
-	// With the step that runs and the one being planned, this keeps every connection busy.
-	steps := make(chan step, s.config.Connections-1)
-	planner := &planner{session: s, steps: steps, times: s.newTimer(), next: first, windows: s.state.Windows}
-	s.snapshots.start(ctx)
-	s.workers.Go(func() { planner.run(ctx) })
-	s.workers.Go(func() { end(s.newWatcher().run(ctx)) })
-
-	err := announce(ctx, batches)
+	err := s.batches.Open(ctx, s.opening, s.notices)
 	if err == nil {
-		err = s.follow(ctx, steps, batches)
+		s.announced = true
+		err = s.follow(ctx)
 	}
 	if errors.Is(err, errFinished) {
-		err = cmp.Or(batches.flush(ctx), err)
+		err = cmp.Or(s.finish(ctx), err)
 	} else {
-		salvage, cancel := context.WithTimeout(ctx, salvageTime)
-		_ = batches.flush(salvage) // what stays behind is read again
+		limited, cancel := context.WithTimeout(ctx, lastFlushTime)
+		_ = s.batches.Flush(limited) // what stays behind is read again
 		cancel()
 	}
 	end(err)
@@ -103,20 +69,31 @@ func (s *session) run(ctx context.Context, end context.CancelCauseFunc, announce
 	return context.Cause(ctx)
 }
 
-// follow runs the steps until one fails.
-func (s *session) follow(ctx context.Context, steps <-chan step, batches *batcher) (err error) {
+func (s *session) queue(ctx context.Context, task batch.Task) error {
+	select {
+	case s.tasks <- task:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// follow runs the tasks until one fails.
+func (s *session) follow(ctx context.Context) (err error) {
 	var heartbeat <-chan time.Time
-	if slices.Contains(s.config.Notices, change.Heartbeat) {
+	if s.heartbeats {
 		heartbeat = time.After(firstHeartbeat)
 	}
 	for err == nil {
 		select {
-		case next := <-steps:
-			err = next(ctx, batches)
-		case <-batches.due():
-			err = batches.flush(ctx)
+		case task := <-s.tasks:
+			err = task(ctx, s.batches)
+		case task := <-s.snapshots.Tasks():
+			err = task(ctx, s.batches)
+		case <-s.batches.Due():
+			err = s.batches.Flush(ctx)
 		case <-heartbeat:
-			err, heartbeat = s.beat(ctx, batches), time.After(heartbeatInterval)
+			err, heartbeat = s.batches.Heartbeat(ctx), time.After(heartbeatInterval)
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
@@ -124,31 +101,18 @@ func (s *session) follow(ctx context.Context, steps <-chan step, batches *batche
 	return err
 }
 
-// complete records that every change up to `to` has been added.
-func (s *session) complete(ctx context.Context, batches *batcher, to lsn.LSN, mark checkpoint.Mark, caughtUp bool) error {
-	next := to.Next()
-	s.completed.Store(&next)
-	return batches.advance(ctx, mark, caughtUp)
-}
-
-// insist takes the outcome of storing a promise, and tries again until that has worked.
-func (s *session) insist(ctx context.Context, err error) error {
-	for err != nil && ctx.Err() == nil && !errors.Is(err, checkpoint.ErrNotHeld) {
-		s.log.Warnf("%v. The next messages wait until it can be written.", err)
-		if err = sleep(ctx, promiseRetry); err == nil {
-			err = s.keeper.Flush(ctx)
-		}
-	}
-	return err
-}
-
-func (s *session) beat(ctx context.Context, batches *batcher) error {
-	for _, t := range s.tables {
-		if entry := batches.entry(t); entry.Position.Finished() {
-			if err := batches.addLoose(ctx, t.encoder.Heartbeat(entry.Position.LSN, entry.Committed)); err != nil {
+// finish hands out what is left once every change up to stop_at has been added.
+func (s *session) finish(ctx context.Context) error {
+	s.snapshots.Hurry()
+	for !s.snapshots.Counted() {
+		select {
+		case task := <-s.snapshots.Tasks():
+			if err := task(ctx, s.batches); err != nil {
 				return err
 			}
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
-	return batches.advance(ctx, checkpoint.Mark{}, true)
+	return s.batches.Flush(ctx)
 }

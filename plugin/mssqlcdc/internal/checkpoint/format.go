@@ -13,19 +13,23 @@ import (
 
 // version is that of the stored form. Raise it when an older program could misread a newer checkpoint.
 // Every older form must still open: tests/stored has one of each.
-const version = 1
+const version = 2
 
 type storedState struct {
 	Version int `json:"version"`
 	// Tenure, and then Sequence, tell the newer of the two copies.
-	Sequence       uint64        `json:"sequence"`
-	Tenure         int64         `json:"tenure"`
-	Released       bool          `json:"released,omitempty"`
-	Database       string        `json:"database"`
-	Epoch          uint16        `json:"epoch"`
-	Tables         []storedTable `json:"tables"`
-	Windows        []lsn.LSN     `json:"open_windows,omitempty"`
-	LastWindowTime time.Time     `json:"last_window_time,omitzero"`
+	Sequence      uint64        `json:"sequence"`
+	Tenure        int64         `json:"tenure"`
+	Released      bool          `json:"released,omitempty"`
+	Database      string        `json:"database"`
+	Fork          string        `json:"recovery_fork,omitempty"`
+	LogZone       string        `json:"log_zone,omitempty"`
+	Epoch         uint16        `json:"epoch"`
+	Tables        []storedTable `json:"tables"`
+	OpenRanges    []lsn.LSN     `json:"open_windows,omitempty"`
+	LastRangeTime time.Time     `json:"last_window_time,omitzero"`
+	// Types lists each type once, since ten thousand tables have only a few dozen.
+	Types []ColumnType `json:"types,omitempty"`
 }
 
 type storedTable struct {
@@ -34,11 +38,20 @@ type storedTable struct {
 	LSN       lsn.LSN   `json:"lsn"`
 	Committed time.Time `json:"commit_time,omitzero"`
 	// Delivered says how much of the transaction at LSN is done.
-	Delivered  string        `json:"delivered"`
-	Last       *storedChange `json:"last_change,omitempty"`
-	Columns    string        `json:"column_ids,omitempty"`
-	AheadUntil time.Time     `json:"ahead_until,omitzero"`
-	Snapshot   *Snapshot     `json:"snapshot,omitempty"`
+	Delivered string        `json:"delivered"`
+	Last      *storedChange `json:"last_change,omitempty"`
+	// Columns is a hexadecimal bit field of ids. Types has, for each, an index into storedState.Types.
+	Columns    string    `json:"column_ids,omitempty"`
+	Types      []int     `json:"column_types,omitempty"`
+	Key        []string  `json:"key,omitempty"`
+	Restored   bool      `json:"restored,omitempty"`
+	WentBack   string    `json:"went_back,omitempty"`
+	Origin     lsn.LSN   `json:"origin,omitzero"`
+	Loaded     lsn.LSN   `json:"loaded,omitzero"`
+	Recounting bool      `json:"recounting,omitempty"`
+	Replay     int       `json:"replay,omitempty"`
+	AheadUntil time.Time `json:"ahead_until,omitzero"`
+	Snapshot   *Snapshot `json:"snapshot,omitempty"`
 }
 
 const (
@@ -54,16 +67,22 @@ type storedChange struct {
 }
 
 func (s State) marshal(sequence uint64) ([]byte, error) {
-	stored := storedState{Version: version, Sequence: sequence, Tenure: s.Tenure, Released: s.Released, Database: s.Database, Epoch: s.Epoch, Windows: s.Windows, Tables: make([]storedTable, len(s.Tables))}
-	if len(s.Windows) > 0 {
-		stored.LastWindowTime = s.LastWindowTime
+	stored := storedState{
+		Version: version, Sequence: sequence, Tenure: s.Tenure, Released: s.Released, Database: s.Database, Fork: s.Fork, LogZone: s.LogZone,
+		Epoch: s.Epoch, OpenRanges: s.OpenRanges, Tables: make([]storedTable, len(s.Tables)),
+	}
+	var types typeList
+	if len(s.OpenRanges) > 0 {
+		stored.LastRangeTime = s.LastRangeTime
 	}
 	for i, table := range s.Tables {
 		at := table.Position
 		entry := storedTable{
 			Identity: table.Identity, Path: table.Path, LSN: at.LSN, Committed: table.Committed, Delivered: deliveredNone,
-			Columns: table.Columns, AheadUntil: table.AheadUntil, Snapshot: table.Snapshot,
+			Key: table.Key, Restored: table.Restored, WentBack: table.WentBack, Origin: table.Origin, Loaded: table.Loaded,
+			Recounting: table.Recounting, Replay: table.Replay, AheadUntil: table.AheadUntil, Snapshot: table.Snapshot,
 		}
+		entry.Columns, entry.Types = types.pack(table.Columns)
 		switch {
 		case at.Finished():
 			entry.Delivered = deliveredAll
@@ -72,6 +91,7 @@ func (s State) marshal(sequence uint64) ([]byte, error) {
 		}
 		stored.Tables[i] = entry
 	}
+	stored.Types = types.types
 	return json.Marshal(stored)
 }
 
@@ -88,16 +108,19 @@ func unmarshal(raw []byte) (state State, sequence uint64, err error) {
 		return state, 0, err
 	case stored.Version < 1 || stored.Database == "" || len(stored.Tables) == 0:
 		return state, 0, errors.New("it lacks its version, database or tables")
-	case !slices.IsSortedFunc(stored.Windows, lsn.LSN.Compare):
+	case !slices.IsSortedFunc(stored.OpenRanges, lsn.LSN.Compare):
 		return state, 0, errors.New("its open windows are out of order")
 	}
 
-	state = State{Tenure: stored.Tenure, Released: stored.Released, Database: stored.Database, Epoch: stored.Epoch, Windows: stored.Windows}
-	if len(state.Windows) > 0 {
-		state.LastWindowTime = stored.LastWindowTime
+	state = State{
+		Tenure: stored.Tenure, Released: stored.Released, Database: stored.Database, Fork: stored.Fork, LogZone: stored.LogZone,
+		Epoch: stored.Epoch, OpenRanges: stored.OpenRanges,
+	}
+	if len(state.OpenRanges) > 0 {
+		state.LastRangeTime = stored.LastRangeTime
 	}
 	for _, entry := range stored.Tables {
-		table, err := entry.table()
+		table, err := entry.table(stored.Types)
 		if err != nil {
 			return State{}, 0, err
 		}
@@ -110,10 +133,15 @@ func unmarshal(raw []byte) (state State, sequence uint64, err error) {
 	return state, stored.Sequence, nil
 }
 
-func (entry storedTable) table() (Table, error) {
+func (entry storedTable) table(types []ColumnType) (Table, error) {
+	columns, err := unpackColumns(entry.Columns, entry.Types, types)
+	if err != nil {
+		return Table{}, err
+	}
 	table := Table{
 		Identity: entry.Identity, Path: entry.Path, Mark: Mark{Position: entry.position(), Committed: entry.Committed},
-		Columns: entry.Columns, AheadUntil: entry.AheadUntil, Snapshot: entry.Snapshot,
+		Columns: columns, Key: entry.Key, Restored: entry.Restored, WentBack: entry.WentBack, Origin: entry.Origin, Loaded: entry.Loaded,
+		Recounting: entry.Recounting, Replay: entry.Replay, AheadUntil: entry.AheadUntil, Snapshot: entry.Snapshot,
 	}
 	if table.Position.LSN.IsZero() || entry.Name == "" || entry.Instance == "" {
 		return Table{}, errors.New("a table lacks its name, instance or position")

@@ -36,7 +36,7 @@ func FuzzWhatOpensIsStoredAlike(f *testing.F) {
 			require.Zero(t, state)
 			return
 		}
-		require.True(t, slices.IsSortedFunc(state.Windows, lsn.LSN.Compare), "the planner takes the first window that fits")
+		require.True(t, slices.IsSortedFunc(state.OpenRanges, lsn.LSN.Compare), "the planner takes the first range that fits")
 
 		stored, err := state.marshal(sequence)
 		require.NoError(t, err)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
 )
 
 const (
@@ -26,18 +27,27 @@ var ErrNotHeld = errors.New("the server has not confirmed its lock")
 // Keeper saves the state of the newest batch that is acknowledged along with all before it.
 type Keeper struct {
 	wake chan struct{}
+	// moved is signalled when the acknowledged state or the generation has changed.
+	moved chan struct{}
 
+	// mu guards the fields below, down to savedAt. It is never held during a write.
 	mu        sync.Mutex
 	pending   []*tracked
 	acked     *State
 	lastSaved State
-	// promises are the window bounds that acked does not know of yet, and epoch may be ahead of it too.
-	promises []promise
-	epoch    uint16
+	// ranges are the open net ranges that acked does not know of yet, and epoch may be ahead of it too.
+	ranges []openRange
+	epoch  uint16
 
+	// seed is what the id was last made from, and id that.
+	seed       []byte
+	id         string
 	generation int
-	savedAt    time.Time
+	// origin is the state that this generation starts from.
+	origin  State
+	savedAt time.Time
 
+	// saving guards the fields below, and so lets one write run at a time. It is taken before mu.
 	saving   sync.Mutex
 	store    *Store
 	saved    *State
@@ -45,7 +55,7 @@ type Keeper struct {
 	released bool
 }
 
-type promise struct {
+type openRange struct {
 	number    int
 	bound     lsn.LSN
 	committed time.Time
@@ -58,14 +68,14 @@ type tracked struct {
 
 // NewKeeper returns a Keeper, which from now on is the store's only user.
 func NewKeeper(store *Store) *Keeper {
-	return &Keeper{store: store, wake: make(chan struct{}, 1)}
+	return &Keeper{store: store, wake: make(chan struct{}, 1), moved: make(chan struct{}, 1)}
 }
 
 // String names the checkpoint in errors.
 func (k *Keeper) String() string { return k.store.String() }
 
-// Identify is Store.Identify.
-func (k *Keeper) Identify(ctx context.Context) (string, error) { return k.store.Identify(ctx) }
+// Place names where the checkpoint is kept.
+func (k *Keeper) Place() string { return k.store.place() }
 
 // TakeOver reads the checkpoint, after its lock has been taken. From now on the keeper
 // saves only while `holds` is true. The state's Generation is as before if no other
@@ -79,13 +89,36 @@ func (k *Keeper) TakeOver(ctx context.Context, now time.Time, holds func() bool)
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.acked == nil || state.Tables != nil && state.Tenure != k.tenure && state.Tenure != k.lastSaved.Tenure {
+	if k.acked == nil || !k.isOurs(state) {
 		k.generation++
-		k.acked, k.pending, k.promises, k.epoch, k.lastSaved = nil, nil, nil, 0, state
+		k.acked, k.pending, k.ranges, k.epoch, k.lastSaved = nil, nil, nil, 0, state
+		signal(k.moved)
 	}
 	k.tenure, k.store.mayWrite, k.saved = NextTenure(max(state.Tenure, k.tenure), now), holds, nil
 	state.Tenure, state.Generation = k.tenure, k.generation
+	if k.acked == nil {
+		k.origin = state
+	}
 	return state, nil
+}
+
+// isOurs reports whether no other reader has stored anything since this one did. The caller holds both locks.
+func (k *Keeper) isOurs(stored State) bool {
+	return stored.Tables == nil || stored.Tenure == k.tenure || stored.Tenure == k.lastSaved.Tenure
+}
+
+// Generation is the State.Generation of the batches that may be sent.
+func (k *Keeper) Generation() int {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.generation
+}
+
+// Origin returns the state that a reader of the current generation starts from.
+func (k *Keeper) Origin() State {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.origin
 }
 
 // NextTenure goes by the clock, so that numbers rise even after a checkpoint was deleted.
@@ -117,10 +150,7 @@ func (k *Keeper) Track(state State, hasMessages bool) (acknowledge func()) {
 	return func() {
 		k.acknowledge(batch)
 		if hasMessages {
-			select {
-			case k.wake <- struct{}{}:
-			default:
-			}
+			signal(k.wake)
 		}
 	}
 }
@@ -137,17 +167,44 @@ func (k *Keeper) acknowledge(batch *tracked) {
 	}
 	if len(k.pending) > 0 && k.pending[0].acked {
 		k.acked, k.pending = &k.pending[0].state, k.pending[1:]
+		signal(k.moved)
 	}
 }
 
-// Promise stores a net window's upper bound in both copies, ahead of the
-// acknowledged state. `state` has this bound counted in its Promises.
-func (k *Keeper) Promise(ctx context.Context, state State, bound lsn.LSN, committed time.Time) error {
-	return k.storeAhead(ctx, state, func() { k.promises = append(k.promises, promise{state.Promises, bound, committed}) })
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }
 
-// PromiseEpoch stores the state's epoch in the same way, so that no restart can fall below positions that were sent.
-func (k *Keeper) PromiseEpoch(ctx context.Context, state State) error {
+// AwaitAcknowledged waits until the batch with this state is acknowledged, along with all before it.
+// It returns false if the generation has ended instead. Only one goroutine may call it.
+func (k *Keeper) AwaitAcknowledged(ctx context.Context, state State) (bool, error) {
+	for {
+		k.mu.Lock()
+		current := state.Generation == k.generation
+		reached := k.acked != nil && k.acked.Batches >= state.Batches
+		k.mu.Unlock()
+		if !current || reached {
+			return current, nil
+		}
+		select {
+		case <-k.moved:
+		case <-ctx.Done():
+			return false, ctx.Err()
+		}
+	}
+}
+
+// StoreRange stores a net range's upper bound in both copies, ahead of the
+// acknowledged state. `state` has this bound counted in its RangesOpened.
+func (k *Keeper) StoreRange(ctx context.Context, state State, bound lsn.LSN, committed time.Time) error {
+	return k.storeAhead(ctx, state, func() { k.ranges = append(k.ranges, openRange{state.RangesOpened, bound, committed}) })
+}
+
+// StoreEpoch stores the state's epoch in the same way, so that no restart can fall below positions that were sent.
+func (k *Keeper) StoreEpoch(ctx context.Context, state State) error {
 	return k.storeAhead(ctx, state, func() { k.epoch = state.Epoch })
 }
 
@@ -189,9 +246,8 @@ func (k *Keeper) Run(ctx context.Context, failed func(error)) {
 			failed(err)
 			pause = idleSave
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if retry.Sleep(ctx, pause) != nil {
+			return
 		}
 	}
 }
@@ -221,7 +277,7 @@ func (k *Keeper) flush(ctx context.Context) error {
 		k.mu.Unlock()
 		return nil
 	}
-	state := k.withPromises(*acked)
+	state := k.withAhead(*acked)
 	k.mu.Unlock()
 
 	state.Tenure, state.Released = k.tenure, k.released
@@ -235,10 +291,10 @@ func (k *Keeper) flush(ctx context.Context) error {
 	return nil
 }
 
-func (k *Keeper) withPromises(state State) State {
-	k.promises = slices.DeleteFunc(k.promises, func(p promise) bool { return p.number <= state.Promises })
-	for _, p := range k.promises {
-		state.AddWindow(p.bound, p.committed)
+func (k *Keeper) withAhead(state State) State {
+	k.ranges = slices.DeleteFunc(k.ranges, func(p openRange) bool { return p.number <= state.RangesOpened })
+	for _, p := range k.ranges {
+		state.OpenRange(p.bound, p.committed)
 	}
 	state.Epoch = max(state.Epoch, k.epoch)
 	return state

@@ -5,23 +5,31 @@ import (
 	"slices"
 	"time"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/keyrange"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
 
 // State is one checkpoint.
 type State struct {
 	Database string
+	// Fork is the database's recovery fork, which a restore changes. It is "" until the server has told it.
+	Fork string
+	// LogZone is the server_time_zone that the log's times have been seen to fit, if the server's sessions are in another.
+	LogZone string
 	// Epoch rises whenever positions would otherwise fall, as after a restore.
 	Epoch  uint16
 	Tables []Table
-	// Windows are the upper bounds, ascending, of net windows that may have been
-	// sent in part. No later window may reach across one.
-	Windows []lsn.LSN
-	// LastWindowTime is that of the last commit in the last of Windows. It shows a restore into them.
-	LastWindowTime time.Time
-	// Promises counts the bounds ever added to Windows in this run. It is not stored.
-	Promises int
+	// OpenRanges are the upper bounds, ascending, of net ranges that may have been
+	// sent in part. No later range may reach across one.
+	OpenRanges []lsn.LSN
+	// LastRangeTime is that of the last commit in the last of OpenRanges. It shows a restore into them.
+	LastRangeTime time.Time
+	// RangesOpened counts the bounds ever added to OpenRanges in this run. It is not stored.
+	RangesOpened int
+	// Batches counts those handed out in this generation. It is not stored.
+	Batches int
 	// Tenure is the number of the reader that stored it.
 	Tenure int64
 	// Released tells that the reader had stopped for good.
@@ -36,26 +44,60 @@ type Table struct {
 	// Path is the read path, which a Position inside a transaction belongs to.
 	Path string
 	Mark
-	// Columns is the set of column ids that messages have held, as a hexadecimal bit field.
-	Columns string
+	// Columns are those that messages have held, by rising id. The list never changes.
+	Columns []Column
+	// Key names the key columns that messages have had. It is unknown while the Columns have no types.
+	Key []string
+	// Restored tells that the database has had a new recovery fork since Mark, and that this gap has not been passed.
+	Restored bool
+	// WentBack names the destination whose loss has moved Mark back, until reading goes on from there.
+	WentBack string
+	// Origin is the lowest LSN of the changes sent since the table joined, passed a gap or was reset. It is zero if unknown.
+	Origin lsn.LSN
+	// Loaded is the LSN at which rows read from the table itself were last sent.
+	Loaded lsn.LSN
+	// Recounting tells that some rows of a table without a key are still to be counted again. Which ones is not stored.
+	Recounting bool
+	// Replay counts the resets that have moved the table back.
+	Replay int
 	// AheadUntil is a time on the server's clock. Up to it, consumers may hold
-	// rows that are newer than Mark, which a net window would fail to delete.
+	// rows that are newer than Mark, which a net range would fail to delete.
 	AheadUntil time.Time
 	// Snapshot is nil unless one is unfinished.
 	Snapshot *Snapshot
 }
 
+// Column is a column as messages have had it. Format 1 stored only its ID.
+type Column struct {
+	ID   int64
+	Type ColumnType
+}
+
+// ColumnType is all that decides which values a column can hold.
+type ColumnType struct {
+	change.Type
+	Collation string `json:"collation,omitempty"`
+}
+
+// KnowsShape reports whether the entry has its columns' types, and its key.
+func (t *Table) KnowsShape() bool { return len(t.Columns) > 0 && t.Columns[0].Type != ColumnType{} }
+
 // Snapshot is the progress of a table's snapshot. It never changes; progress makes a new one.
 type Snapshot struct {
-	// Began and Epoch give the position at or after which every row of this snapshot lies.
+	// Began, Number and Epoch give the position at or after which every row of this snapshot lies.
 	// Another table's gap can raise the checkpoint's epoch in the meantime.
 	Began lsn.LSN `json:"began"`
-	Epoch uint16  `json:"epoch"`
-	Rows  int64   `json:"rows"`
+	// Number tells this pass from an earlier one at the same LSN. It is the server's clock, in nanoseconds.
+	Number uint64 `json:"number,omitempty"`
+	Epoch  uint16 `json:"epoch"`
+	Rows   int64  `json:"rows"`
 	// Key names the columns that Remaining refers to.
 	Key       []string          `json:"key,omitempty"`
 	Remaining []*keyrange.Range `json:"remaining"`
 }
+
+// Start returns the position at or after which every row of the snapshot lies.
+func (s *Snapshot) Start() lsn.Position { return lsn.Snapshot(s.Began, s.Number) }
 
 // Identity tells a capture instance from a later one of the same name.
 type Identity struct {
@@ -73,6 +115,19 @@ type Mark struct {
 	Committed time.Time
 }
 
+// Before returns the mark ahead of a commit's changes.
+func Before(commit window.Point) Mark {
+	return Mark{Position: lsn.Before(commit.LSN), Committed: commit.Time}
+}
+
+// After returns the mark behind a commit's changes.
+func After(commit window.Point) Mark {
+	return Mark{Position: lsn.After(commit.LSN), Committed: commit.Time}
+}
+
+// Point returns the commit that the mark is at.
+func (m Mark) Point() window.Point { return window.Point{LSN: m.Position.LSN, Time: m.Committed} }
+
 // Advance moves the mark to `to`, if that is ahead.
 func (m *Mark) Advance(to Mark) {
 	if m.Position.Less(to.Position) {
@@ -82,16 +137,17 @@ func (m *Mark) Advance(to Mark) {
 
 // Clone returns a State that can be changed without changing s.
 func (s State) Clone() State {
-	s.Tables, s.Windows = slices.Clone(s.Tables), slices.Clone(s.Windows)
+	s.Tables, s.OpenRanges = slices.Clone(s.Tables), slices.Clone(s.OpenRanges)
 	return s
 }
 
-// AddWindow adds a bound to Windows, without changing the list that copies of s share.
-func (s *State) AddWindow(bound lsn.LSN, committed time.Time) {
-	if i, known := slices.BinarySearchFunc(s.Windows, bound, lsn.LSN.Compare); !known {
-		if i == len(s.Windows) {
-			s.LastWindowTime = committed
+// OpenRange adds a bound to OpenRanges, without changing the list that copies of s share.
+func (s *State) OpenRange(bound lsn.LSN, committed time.Time) {
+	i, known := slices.BinarySearchFunc(s.OpenRanges, bound, lsn.LSN.Compare)
+	if !known {
+		if i == len(s.OpenRanges) {
+			s.LastRangeTime = committed
 		}
-		s.Windows = slices.Insert(slices.Clone(s.Windows), i, bound)
+		s.OpenRanges = slices.Insert(slices.Clone(s.OpenRanges), i, bound)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 )
 
@@ -19,6 +20,9 @@ const (
 	CopySuffix = ".copy"
 	IDSuffix   = ".id"
 )
+
+// ErrUnreachable is for a Cache to wrap an error that waiting can mend. Any other is taken for a fault of its settings.
+var ErrUnreachable = errors.New("the cache cannot be reached")
 
 // Cache is where checkpoints are kept.
 type Cache interface {
@@ -48,29 +52,52 @@ func NewStore(cache Cache, label, key string) *Store {
 }
 
 // String names the checkpoint in errors.
-func (s *Store) String() string {
-	return fmt.Sprintf("the checkpoint in the cache %q (keys %s and %s)", s.label, s.key, s.key+CopySuffix)
+func (s *Store) String() string { return "the checkpoint in " + s.place() }
+
+func (s *Store) place() string {
+	return fmt.Sprintf("the cache %q (keys %s and %s)", s.label, s.key, s.key+CopySuffix)
 }
+
+// Key returns the checkpoint's key in the cache.
+func (s *Store) Key() string { return s.key }
 
 // Identify returns the id that all readers of this checkpoint share, and makes it if it is the first.
 func (s *Store) Identify(ctx context.Context) (string, error) {
+	seed, err := s.seed(ctx)
+	return s.idOf(seed), err
+}
+
+func (s *Store) idOf(seed []byte) string {
+	return fmt.Sprintf("%.16x", sha256.Sum256(append([]byte(s.key), seed...)))
+}
+
+// seed returns the random text that the id is made from.
+func (s *Store) seed(ctx context.Context) ([]byte, error) {
 	if err := s.cache.Add(ctx, s.key+IDSuffix, []byte(rand.Text())); err != nil {
-		return "", s.unwritable(err)
+		return nil, s.unwritable(err)
 	}
-	// A file exists before it is filled. One that stays empty still names a lock.
-	for tries := 0; ; tries++ {
-		id, found, err := s.cache.Get(ctx, s.key+IDSuffix)
+	var id []byte
+	err := retry.Loop{Limit: time.Second}.Run(ctx, func(func()) error {
+		value, found, err := s.cache.Get(ctx, s.key+IDSuffix)
 		switch {
 		case err != nil:
-			return "", s.unreadable(err)
+			return retry.Final(s.unreadable(err))
 		case !found:
-			return "", s.forgetful()
-		case len(id) > 0 || tries == 10:
-			return fmt.Sprintf("%.16x", sha256.Sum256(append([]byte(s.key), id...))), nil
+			return s.forgetful()
+		case len(value) == 0:
+			return errEmptyID
 		}
-		time.Sleep(50 * time.Millisecond)
+		id = value
+		return nil
+	})
+	// A file exists before it is filled. One that stays empty still names a lock.
+	if err != nil && !errors.Is(err, errEmptyID) {
+		return nil, err
 	}
+	return id, nil
 }
+
+var errEmptyID = errors.New("the id is empty")
 
 // Probe shows that the cache can be written, without touching the checkpoint.
 func (s *Store) Probe(ctx context.Context) error {
@@ -88,10 +115,16 @@ func (s *Store) Probe(ctx context.Context) error {
 }
 
 func (s *Store) unreadable(err error) error {
+	if errors.Is(err, ErrUnreachable) {
+		return fmt.Errorf("cannot read %s: %w", s, err)
+	}
 	return stop.Faultf("cannot read %s: %v. Check the cache resource's settings and permissions.", s, err)
 }
 
 func (s *Store) unwritable(err error) error {
+	if errors.Is(err, ErrUnreachable) {
+		return fmt.Errorf("cannot write %s: %w", s, err)
+	}
 	return stop.Faultf("cannot write %s: %v. Check the cache resource: the directory of a file cache must exist and be writable.", s, err)
 }
 

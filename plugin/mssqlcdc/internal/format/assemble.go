@@ -24,9 +24,12 @@ type Change struct {
 	// filled has the Index of each value in before that the server left out, and that came from after.
 	filled []int
 	// keyOnly tells that nothing of before but the key can be trusted.
-	keyOnly   bool
-	allCopies bool
+	keyOnly bool
+	// allCopies is the identity of the rows that a delete removes all of. It stands in for before.
+	allCopies string
 }
+
+func (c *Change) hasBefore() bool { return c.before != nil || c.allCopies != "" }
 
 // row is the row that the change is about.
 func (c *Change) row() []driver.Value {

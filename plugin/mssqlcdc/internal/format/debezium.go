@@ -147,7 +147,7 @@ func (t *Table) appendSource(dst []byte, c *Change, now time.Time) []byte {
 	if committed.IsZero() {
 		committed = now
 	}
-	inSnapshot := c.Op == change.Read || c.allCopies
+	inSnapshot := c.Op == change.Read
 	dst = appendString(append(dst, `{"version":"mssql_cdc","connector":"sqlserver","name":`...), t.Info.Stream.TopicPrefix)
 	dst = strconv.AppendInt(append(dst, `,"ts_ms":`...), committed.UnixMilli(), 10)
 	dst = strconv.AppendBool(append(dst, `,"snapshot":"`...), inSnapshot)

@@ -17,12 +17,12 @@ func (e envelope) appendChange(dst []byte, t *Table, c *Change, key []byte) (_ [
 	if key != nil {
 		dst = append(append(dst, `,"key":`...), key...)
 	}
-	if c.allCopies {
+	if c.allCopies != "" {
 		dst = append(dst, `,"all_copies":true`...)
 	}
 	// Without a key, only the old row says which row an update replaces.
 	showsBefore := c.Op != change.Update || e.options.OldRows || key == nil
-	if showsBefore && c.before != nil {
+	if showsBefore && c.hasBefore() {
 		if dst, err = t.appendBefore(append(dst, `,"before":`...), c); err != nil {
 			return dst, err
 		}

@@ -66,11 +66,11 @@ func (w *Writer) AddRead(values []driver.Value, position lsn.Position) error {
 	return w.write(c)
 }
 
-// AddDeleteAll formats the delete of every row that has the identity of this one, in a table without a key.
-// The caller follows it with an AddRead for each such row that the table has.
-func (w *Writer) AddDeleteAll(values []driver.Value, position lsn.Position) error {
+// AddDeleteAll formats the delete of every row that has an identity from Table.AppendIdentity, in a table without a key.
+// The caller follows it with an AddRead for each such row that the table has. Only the envelope can say this.
+func (w *Writer) AddDeleteAll(identity string, position lsn.Position) error {
 	c := w.assembler.startInSnapshot(change.Delete, position)
-	c.before, c.allCopies = values, true
+	c.allCopies = identity
 	return w.write(c)
 }
 
@@ -119,7 +119,7 @@ func (w *Writer) write(c *Change) (err error) {
 		return err
 	}
 	// Clipping keeps a consumer's append out of the next message.
-	w.Messages = append(w.Messages, Message{Table: t, Commit: c.Commit, Op: c.Op, Position: c.Position, AllCopies: c.allCopies, Key: key, Body: slices.Clip(body)})
+	w.Messages = append(w.Messages, Message{Table: t, Commit: c.Commit, Op: c.Op, Position: c.Position, AllCopies: c.allCopies != "", Key: key, Body: slices.Clip(body)})
 	w.free, w.recent = body[len(body):], len(body)
 	w.Bytes += len(body)
 	if w.Identify {

@@ -89,11 +89,6 @@ func (c *Client) CheckRead(ctx context.Context, s *Source, from lsn.Position, to
 	return s.named(s.checkAfter(ctx, c.control, from, to))
 }
 
-// Vouch is CheckRead.
-func (c *Client) Vouch(ctx context.Context, s *Source, from lsn.Position, to lsn.LSN) error {
-	return c.CheckRead(ctx, s, from, to)
-}
-
 func (s *Source) checkAfter(ctx context.Context, p pool, from lsn.Position, to lsn.LSN) error {
 	return ask(ctx, p, s.statements.after, s.args(from, to), func(r *reply) error { return s.readAfter(r, from) })
 }

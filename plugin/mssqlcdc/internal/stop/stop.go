@@ -2,7 +2,10 @@
 // is retried.
 package stop
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // Error gives the cause and the remedy in one line, for the person on call.
 type Error struct {
@@ -21,4 +24,16 @@ func Faultf(format string, args ...any) error {
 // Lossf reports that going on could skip changes.
 func Lossf(format string, args ...any) error {
 	return &Error{Reason: fmt.Sprintf(format, args...), PossibleLoss: true}
+}
+
+// Is reports whether err ends the input.
+func Is(err error) bool {
+	_, ends := errors.AsType[*Error](err)
+	return ends
+}
+
+// IsLoss reports whether err ends the input because changes may be missing.
+func IsLoss(err error) bool {
+	stopped, ends := errors.AsType[*Error](err)
+	return ends && stopped.PossibleLoss
 }

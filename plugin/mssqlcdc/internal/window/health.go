@@ -15,18 +15,28 @@ type Health struct {
 	Newest Point
 	// Since is when capture last showed life: the time of Newest, or else the first instance's creation.
 	Since time.Time
+	// MayBeSilent tells that this platform is not known to record a commit while nothing changes.
+	// There, a quiet database looks like a stalled capture job.
+	MayBeSilent bool
 }
 
 // CaptureAge is how far capture is behind the server's clock.
 func (h Health) CaptureAge() time.Duration { return max(0, h.Now.Sub(h.Since)) }
 
-// Stalled reports whether the capture job has stopped or fallen far behind. It takes no special right to see.
-func (h Health) Stalled() bool { return h.CaptureAge() > stallAge }
+// Silent reports whether capture has shown no life for long. It takes no special right to see.
+func (h Health) Silent() bool { return h.CaptureAge() > stallAge }
+
+// Stalled reports whether that proves that the capture job has stopped or fallen far behind.
+func (h Health) Stalled() bool { return h.Silent() && !h.MayBeSilent }
 
 // ExplainStall gives the cause and the remedy.
 func (h Health) ExplainStall() string {
 	const remedy = "Check that SQL Server Agent is running, start the job with EXEC sys.sp_cdc_start_job, and see sys.dm_cdc_errors."
 	age := h.CaptureAge().Round(time.Second)
+	if h.MayBeSilent {
+		return fmt.Sprintf("nothing has been captured for %s. On this platform a quiet database can look like that. "+
+			"If tables have changed since, capture has stalled: see sys.dm_cdc_log_scan_sessions and sys.dm_cdc_errors.", age)
+	}
 	if h.Newest.LSN.IsZero() {
 		return fmt.Sprintf("the capture job has never run, although CDC was enabled %s ago. %s", age, remedy)
 	}

@@ -16,7 +16,7 @@ var ErrMoved = errors.New("the validity window does not cover the range being re
 
 // CheckMin returns ErrMoved unless an instance whose min LSN is minLSN still
 // holds everything from `from` on. Cleanup raises the min before it deletes, so
-// a min read after some rows vouches for them.
+// a min read after some rows proves that they were whole.
 func CheckMin(instance string, from, minLSN lsn.LSN) error {
 	switch {
 	case minLSN.IsZero():
@@ -88,29 +88,42 @@ type Facts struct {
 	Mapped   time.Time
 	Min, Max Point
 	ReadOnly bool
+	// Restored tells that the database has had a new recovery fork since the checkpoint.
+	Restored bool
+	// WentBack names the destination that the checkpoint has gone back with, if any.
+	WentBack string
 }
 
 // Judge gives the verdict.
 func (f Facts) Judge() Verdict {
-	// A restore reuses LSNs, so the stored commit serves as a fingerprint of the history.
-	if !f.Committed.IsZero() {
-		switch {
-		case f.Max.LSN.Less(f.Checkpoint.LSN) && f.ReadOnly:
-			return ReplicaBehind
-		case f.Max.LSN.Less(f.Checkpoint.LSN),
-			f.Mapped.IsZero() && !f.Checkpoint.LSN.Less(f.Min.LSN),
-			!f.Mapped.IsZero() && !sameClockReading(f.Mapped, f.Committed):
-			return Rewritten
-		}
-	}
 	removed := f.Checkpoint.Needs().Less(f.Min.LSN)
 	switch {
+	case f.ReadOnly && f.beyondMax():
+		return ReplicaBehind
+	case f.Restored, f.commitIsGone():
+		return Rewritten
 	case f.Origin == Namesake, f.Origin == Successor && removed:
 		return Recreated
 	case removed:
 		return Expired
 	}
 	return Intact
+}
+
+// beyondMax is false for a position that is no commit, such as the start of an instance that capture has not reached.
+func (f Facts) beyondMax() bool { return !f.Committed.IsZero() && f.Max.LSN.Less(f.Checkpoint.LSN) }
+
+// commitIsGone shows a restore also where the server hides its recovery fork: LSNs are used again, but at other times.
+func (f Facts) commitIsGone() bool {
+	switch {
+	case f.Committed.IsZero():
+		return false
+	case f.beyondMax():
+		return true
+	case f.Mapped.IsZero():
+		return !f.Checkpoint.LSN.Less(f.Min.LSN) // below the min, cleanup has removed it
+	}
+	return !sameClockReading(f.Mapped, f.Committed)
 }
 
 // sameClockReading ignores the zones, so that correcting server_time_zone does not look like a restore.
@@ -123,6 +136,9 @@ func sameClockReading(a, b time.Time) bool {
 func (f Facts) Explain() string {
 	at := Point{f.Checkpoint.LSN, f.Committed}
 	lost := fmt.Sprintf("%s: changes may be lost. The checkpoint is at %s, but", f.Instance, at)
+	if f.WentBack != "" {
+		lost = fmt.Sprintf("%s: changes are lost. The destination %s has gone back to %s, but", f.Instance, f.WentBack, at)
+	}
 	switch f.Judge() {
 	case ReplicaBehind:
 		return fmt.Sprintf("%s: this read-only replica has changes up to %s and is behind the checkpoint at %s.", f.Instance, f.Max, at)
@@ -131,6 +147,9 @@ func (f Facts) Explain() string {
 	case Recreated:
 		return fmt.Sprintf("%s the capture instance that it was read from is gone, and the one created since starts at %s.", lost, f.Min)
 	case Rewritten:
+		if !f.commitIsGone() {
+			return lost + " the database has a new recovery fork since: it was restored or forced to fail over, and rows already sent may have been undone."
+		}
 		return fmt.Sprintf("%s that commit is not in the database's history, which now ends at %s: "+
 			"the database was restored or replaced, and changes already sent may have been undone.", lost, f.Max)
 	}

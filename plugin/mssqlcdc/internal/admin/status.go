@@ -1,0 +1,110 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/resume"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/timeline"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
+)
+
+// Status is how a pipeline's tables stand.
+type Status struct {
+	Database string        `json:"database"`
+	Tables   []TableStatus `json:"tables"`
+	// Problems concern the capture job, and tables that have vanished.
+	Problems []string `json:"problems,omitempty"`
+}
+
+// TableStatus is one table's window, and its checkpoint if it has one.
+type TableStatus struct {
+	Table    string       `json:"table"`
+	Instance string       `json:"capture_instance"`
+	Min      window.Point `json:"window_from"`
+	Max      window.Point `json:"window_to,omitzero"`
+	*Progress
+}
+
+// Progress is what a checkpoint says about a table.
+type Progress struct {
+	Checkpoint window.Point `json:"checkpoint"`
+	Verdict    string       `json:"verdict"`
+	Gap        bool         `json:"gap"`
+	// Problem is empty if the verdict is intact. Otherwise the fields below are unset.
+	Problem      string            `json:"problem,omitempty"`
+	LagSeconds   int64             `json:"lag_seconds"`
+	Waiting      int64             `json:"changes_waiting"`
+	SecondsLeft  int64             `json:"seconds_to_expiry"`
+	SnapshotRows *SnapshotProgress `json:"snapshot,omitempty"`
+}
+
+// SnapshotProgress counts an unfinished snapshot's rows. Total is the server's estimate.
+type SnapshotProgress struct {
+	Rows  int64 `json:"rows"`
+	Total int64 `json:"total"`
+}
+
+// Status writes nothing, and takes no lock.
+func (in Inspector) Status(ctx context.Context) (Status, error) {
+	stored, err := in.load(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	client, done := in.connect(ctx)
+	defer done()
+	// Where a new checkpoint would start does not matter here.
+	in.Policy.StartFrom = timeline.Bound{Snapshot: in.Policy.StartFrom.Snapshot}
+	v, err := lookSoundly(ctx, client, stored, in.Policy)
+	if err != nil {
+		return Status{}, err
+	}
+	retention, err := resume.Retention(ctx, client, in.Retention)
+	if err != nil {
+		return Status{}, err
+	}
+
+	status := Status{Database: v.facts.Database.Name, Tables: make([]TableStatus, len(v.plan.Tables)), Problems: v.plan.Missing}
+	for _, name := range v.plan.Unready {
+		status.Problems = append(status.Problems, name+": "+resume.WaitingForCapture)
+	}
+	if v.facts.Health.Stalled() {
+		status.Problems = append(status.Problems, v.facts.Health.ExplainStall())
+	}
+	return status, v.forEach(ctx, func(ctx context.Context, i int, t *resume.Table) (err error) {
+		status.Tables[i] = TableStatus{Table: t.Name(), Instance: t.Window.Instance, Min: t.Window.Min, Max: v.facts.Head}
+		if !t.Added {
+			status.Tables[i].Progress, err = v.progressOf(ctx, t, retention)
+		}
+		return err
+	})
+}
+
+func (v *view) progressOf(ctx context.Context, t *resume.Table, retention time.Duration) (*Progress, error) {
+	verdict := t.Window.Judge()
+	progress := &Progress{Checkpoint: t.Was.Point(), Verdict: verdict.String()}
+	if verdict != window.Intact {
+		progress.Gap, progress.Problem = t.HasGap(), t.Window.Explain()
+		return progress, nil
+	}
+
+	age, err := v.timeline.Age(ctx, t.Was.Mark, v.facts.Health, retention)
+	if err != nil {
+		return nil, err
+	}
+	if progress.Waiting, err = v.countChanges(ctx, t.Instance, t.Was.Position.Needs(), lsn.Last); err != nil {
+		return nil, err
+	}
+	progress.Checkpoint, progress.SecondsLeft = age.At, int64(age.Left/time.Second)
+	if progress.Waiting > 0 {
+		progress.LagSeconds = int64(age.Lag / time.Second)
+	}
+	// The plan has a snapshot also where one is due, as after a change of type. The stored one has the progress.
+	if loading := cmp.Or(t.Was.Snapshot, v.plan.State.Tables[t.Entry].Snapshot); loading != nil {
+		progress.SnapshotRows = &SnapshotProgress{Rows: loading.Rows}
+		progress.SnapshotRows.Total, err = v.client.CountRows(ctx, t.Source)
+	}
+	return progress, err
+}

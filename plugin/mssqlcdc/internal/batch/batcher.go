@@ -1,0 +1,201 @@
+// Package batch cuts a session's messages into batches, and works out the
+// checkpoint that goes with each. Nothing else changes the running checkpoint.
+package batch
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/logging"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+)
+
+// backlogWait is how much longer than batch.wait a batch may take to fill while there is more to read.
+const backlogWait = time.Second
+
+// Batch is a run of messages, with the checkpoint that holds once they and all
+// before them are delivered. It has no messages when only positions have moved.
+type Batch struct {
+	Messages []format.Message
+	State    checkpoint.State
+}
+
+// Limits say when a batch is full, and how long one that is not may wait.
+type Limits struct {
+	Rows, Bytes int
+	Wait        time.Duration
+}
+
+// Config is what a Batcher works with.
+type Config struct {
+	Limits Limits
+	// Notices are the kinds of notice to send.
+	Notices []change.Op
+	Tables  []*Table
+	// Emit hands a batch out. It blocks while the output is behind.
+	Emit  func(context.Context, Batch) error
+	Store Store
+	Log   logging.Logger
+}
+
+// Task adds the outcome of some reads to the Batcher. The order of tasks is the order of messages.
+type Task func(context.Context, *Batcher) error
+
+// Queue puts a task behind all earlier ones. It blocks while enough are waiting.
+type Queue func(context.Context, Task) error
+
+// Batcher belongs to the goroutine that runs the tasks. Others may call only Next.
+type Batcher struct {
+	config   Config
+	entries  map[*format.Table]int
+	watchers map[*format.Table]watcher
+	next     atomic.Pointer[lsn.LSN]
+
+	pending []format.Message
+	bytes   int
+	// whole counts the pending messages whose transactions are complete.
+	whole int
+	// state holds once those are out, with every table advanced to through.
+	state    checkpoint.State
+	through  checkpoint.Mark
+	deadline time.Time
+}
+
+// New returns a Batcher that goes on from a state.
+func New(config Config, state checkpoint.State) *Batcher {
+	b := &Batcher{config: config, state: state.Clone(), entries: map[*format.Table]int{}, watchers: map[*format.Table]watcher{}}
+	next := lsn.Last
+	for _, t := range config.Tables {
+		b.entries[t.Encoder] = t.Entry
+		next = lsn.Min(next, t.Start.Needs())
+	}
+	b.next.Store(&next)
+	return b
+}
+
+// Next returns the lowest LSN whose changes have not all been added.
+func (b *Batcher) Next() lsn.LSN { return *b.next.Load() }
+
+// AddChange takes the next change in commit order. Changes move the checkpoint by themselves.
+func (b *Batcher) AddChange(ctx context.Context, message format.Message) error {
+	if len(b.watchers) > 0 {
+		b.show(message)
+	}
+	return b.add(ctx, message)
+}
+
+func (b *Batcher) add(ctx context.Context, message format.Message) error {
+	if len(b.pending) > b.whole {
+		last := &b.pending[len(b.pending)-1]
+		if last.Position.LSN != message.Position.LSN {
+			b.whole, b.through = len(b.pending), checkpoint.Mark{Position: lsn.After(last.Position.LSN), Committed: last.Commit.Time}
+		}
+	}
+	for b.fullWithout(&message) {
+		// Only a transaction that is too large for a batch of its own is split.
+		if err := b.cut(ctx, cmp.Or(b.whole, len(b.pending))); err != nil {
+			return err
+		}
+	}
+	if len(b.pending) == 0 {
+		b.deadline = time.Now().Add(b.config.Limits.Wait)
+	}
+	b.pending = append(b.pending, message)
+	b.bytes += len(message.Body)
+	return nil
+}
+
+func (b *Batcher) fullWithout(message *format.Message) bool {
+	limits := &b.config.Limits
+	return len(b.pending) >= limits.Rows || len(b.pending) > 0 && b.bytes+len(message.Body) > limits.Bytes
+}
+
+// Add takes messages that belong to no transaction, and that a batch may end after.
+// They do not move the checkpoint: the caller records their effect once they are all added.
+func (b *Batcher) Add(ctx context.Context, messages ...format.Message) error {
+	for _, message := range messages {
+		if message.Op.IsNotice() && !slices.Contains(b.config.Notices, message.Op) {
+			continue
+		}
+		if err := b.add(ctx, message); err != nil {
+			return err
+		}
+		b.whole = len(b.pending)
+	}
+	return nil
+}
+
+// Complete records that every change up to `to` has been added. The mark is where that leaves the tables.
+func (b *Batcher) Complete(ctx context.Context, to lsn.LSN, mark checkpoint.Mark, caughtUp bool) error {
+	next := to.Next()
+	b.next.Store(&next)
+	b.whole = len(b.pending)
+	b.through.Advance(mark)
+	return b.CutIfDue(ctx, caughtUp)
+}
+
+// CutIfDue hands out a batch that is full or has waited long enough. No transaction may be half added.
+// With nothing pending it hands out the checkpoint alone.
+func (b *Batcher) CutIfDue(ctx context.Context, caughtUp bool) error {
+	patience := backlogWait
+	if caughtUp {
+		patience = 0
+	}
+	if b.whole == 0 || b.whole >= b.config.Limits.Rows || time.Since(b.deadline) >= patience {
+		return b.cut(ctx, b.whole)
+	}
+	return nil
+}
+
+// Due fires when a batch has waited long enough for the next task. It is nil if none waits.
+func (b *Batcher) Due() <-chan time.Time {
+	if b.whole == 0 {
+		return nil
+	}
+	wait := time.Until(b.deadline)
+	if wait < 0 {
+		wait += backlogWait
+	}
+	return time.After(wait)
+}
+
+// Flush hands out the complete transactions.
+func (b *Batcher) Flush(ctx context.Context) error {
+	if b.whole == 0 {
+		return nil
+	}
+	return b.cut(ctx, b.whole)
+}
+
+// cut hands out the first `count` pending messages.
+func (b *Batcher) cut(ctx context.Context, count int) error {
+	messages, rest := b.pending[:count:count], b.pending[count:]
+	state := b.state.Clone()
+	through := b.through
+	for _, message := range messages[b.whole:] {
+		through = checkpoint.Mark{Position: lsn.Before(message.Position.LSN), Committed: message.Commit.Time}
+		state.Tables[b.entries[message.Table]].Advance(checkpoint.Mark{Position: message.Position, Committed: through.Committed})
+	}
+	for _, t := range b.config.Tables {
+		state.Tables[t.Entry].Advance(through)
+	}
+	state.OpenRanges = slices.DeleteFunc(state.OpenRanges, func(bound lsn.LSN) bool { return bound.Less(through.Position.Needs()) })
+	state.Batches++
+	if err := b.config.Emit(ctx, Batch{Messages: messages, State: state}); err != nil {
+		return err
+	}
+	b.state = state.Clone()
+
+	b.pending, b.whole, b.bytes = append(make([]format.Message, 0, count+len(rest)), rest...), 0, 0
+	for i := range rest {
+		b.bytes += len(rest[i].Body)
+	}
+	b.deadline = time.Now().Add(b.config.Limits.Wait)
+	return nil
+}

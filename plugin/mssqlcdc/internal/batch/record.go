@@ -1,0 +1,98 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
+)
+
+// The methods here record in the checkpoint what messages other than changes have done.
+
+// storeRetry is the pause after something that must precede the next messages could not be stored.
+const storeRetry = 2 * time.Second
+
+// Store writes ahead of the acknowledgements. See checkpoint.Keeper.
+type Store interface {
+	StoreRange(ctx context.Context, state checkpoint.State, bound lsn.LSN, committed time.Time) error
+	StoreEpoch(ctx context.Context, state checkpoint.State) error
+	Saved() (checkpoint.State, time.Time)
+}
+
+// Open starts a session: it sends the notices, and with their batch the checkpoint becomes `state`.
+func (b *Batcher) Open(ctx context.Context, state checkpoint.State, notices []format.Message) error {
+	saved, _ := b.config.Store.Saved()
+	if saved.Epoch < state.Epoch {
+		if err := b.storeAhead(ctx, func() error { return b.config.Store.StoreEpoch(ctx, state) }); err != nil {
+			return err
+		}
+	}
+	if err := b.Add(ctx, notices...); err != nil {
+		return err
+	}
+	state.Batches = b.state.Batches
+	b.state = state.Clone()
+	return b.cut(ctx, b.whole)
+}
+
+// Entry returns a table's entry as it will be once the pending messages are out.
+func (b *Batcher) Entry(t *Table) checkpoint.Table {
+	entry := b.state.Tables[t.Entry]
+	entry.Advance(b.through)
+	return entry
+}
+
+// OpenRange stores a net range's upper bound, which must happen before its first message.
+func (b *Batcher) OpenRange(ctx context.Context, bound lsn.LSN, committed time.Time) error {
+	b.state.OpenRange(bound, committed)
+	b.state.RangesOpened++
+	return b.storeAhead(ctx, func() error { return b.config.Store.StoreRange(ctx, b.state, bound, committed) })
+}
+
+// CompleteTable records that one table's part of a net range has been added.
+func (b *Batcher) CompleteTable(t *Table, mark checkpoint.Mark) {
+	b.state.Tables[t.Entry].Advance(mark)
+}
+
+// SetSnapshot records how far a table's snapshot has been added.
+func (b *Batcher) SetSnapshot(t *Table, progress checkpoint.Snapshot) {
+	b.state.Tables[t.Entry].Snapshot = &progress
+}
+
+// FinishSnapshot records that all of a snapshot has been added, the last of it at an LSN, and that its rows may be as new as the server's time `readUntil`.
+func (b *Batcher) FinishSnapshot(t *Table, at lsn.LSN, readUntil time.Time) {
+	entry := &b.state.Tables[t.Entry]
+	entry.Snapshot, entry.Loaded, entry.AheadUntil = nil, at, readUntil
+}
+
+// Heartbeat sends the notice of how far each table has got.
+func (b *Batcher) Heartbeat(ctx context.Context) error {
+	for _, t := range b.config.Tables {
+		entry := b.Entry(t)
+		if !entry.Position.Finished() {
+			continue
+		}
+		if err := b.Add(ctx, t.Encoder.Heartbeat(entry.Position.LSN, entry.Committed)); err != nil {
+			return err
+		}
+	}
+	return b.CutIfDue(ctx, true)
+}
+
+// storeAhead tries until the write has worked, or the checkpoint is another reader's.
+func (b *Batcher) storeAhead(ctx context.Context, write func() error) error {
+	loop := retry.Loop{First: storeRetry, Longest: storeRetry, Failed: func(err error, _ time.Duration) {
+		b.config.Log.Warnf("%v. The next messages wait until it can be written.", err)
+	}}
+	return loop.Run(ctx, func(func()) error {
+		err := write()
+		if errors.Is(err, checkpoint.ErrNotHeld) {
+			return retry.Final(err)
+		}
+		return err
+	})
+}

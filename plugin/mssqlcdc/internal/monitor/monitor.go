@@ -1,0 +1,132 @@
+// Package monitor checks the server while nothing is read: when the tables are
+// quiet, and when the output is blocked. It also keeps the metrics current, and warns of what a person should mend.
+package monitor
+
+import (
+	"context"
+	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/logging"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/resume"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/timeline"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
+)
+
+const (
+	// Interval is the time between two rounds of checks.
+	Interval     = 2 * time.Second
+	listInterval = 30 * time.Second
+)
+
+// Server has the queries that the checks need. See sqlserver.Client.
+type Server interface {
+	resume.Server
+	Retention(ctx context.Context) (time.Duration, error)
+}
+
+// Survey has the queries about all tables at once. See sqlserver.Survey.
+type Survey interface {
+	MinLSNs(ctx context.Context) ([]lsn.LSN, error)
+}
+
+// Metrics is told what an operator would graph.
+type Metrics interface {
+	CaptureAge(age time.Duration)
+	TimeToExpiry(left time.Duration)
+	Lag(lag time.Duration)
+}
+
+// Config is what a Monitor works with.
+type Config struct {
+	Server   Server
+	Survey   Survey
+	Timeline *timeline.Timeline
+	Policy   resume.Policy
+	Facts    *resume.Facts
+	Plan     *resume.Plan
+	// Retention is 0 if the server is to be asked.
+	Retention time.Duration
+	// Next returns the lowest LSN whose changes have not all been read, and Saved what a restart would go on from.
+	Next      func() lsn.LSN
+	Saved     func() (checkpoint.State, time.Time)
+	Metrics   Metrics
+	Log, Once logging.Logger
+}
+
+// Monitor belongs to the goroutine that calls Run.
+type Monitor struct {
+	config      Config
+	retention   time.Duration
+	nextListing time.Time
+	// warned has when each warning that still holds was last logged.
+	warned map[string]time.Time
+}
+
+// New returns the Monitor of one session.
+func New(config Config) *Monitor { return &Monitor{config: config, warned: map[string]time.Time{}} }
+
+// Run returns when the session must end.
+func (m *Monitor) Run(ctx context.Context) (err error) {
+	if m.retention, err = resume.Retention(ctx, m.config.Server, m.config.Retention); err != nil {
+		return err
+	}
+	for first := true; ; first = false {
+		health, err := m.config.Facts.HealthNow(ctx, m.config.Server, m.config.Timeline)
+		if err != nil {
+			return err
+		}
+		if err := m.report(ctx, health); err != nil {
+			return err
+		}
+		// The session has only just checked everything.
+		if !first {
+			if err := m.check(ctx, health); err != nil {
+				return err
+			}
+		}
+		if err := retry.Sleep(ctx, Interval); err != nil {
+			return err
+		}
+	}
+}
+
+func (m *Monitor) check(ctx context.Context, health window.Health) error {
+	if err := m.checkWindows(ctx, health.Newest.LSN); err != nil {
+		return err
+	}
+	return m.checkInstances(ctx)
+}
+
+func (m *Monitor) checkWindows(ctx context.Context, maxLSN lsn.LSN) error {
+	mins, err := m.config.Survey.MinLSNs(ctx)
+	if err != nil {
+		return err
+	}
+	plan, next := m.config.Plan, m.config.Next()
+	for i := range plan.Tables {
+		t := &plan.Tables[i]
+		if maxLSN.Less(t.Instance.Start) {
+			continue // an instance has no min LSN until capture reaches it
+		}
+		needs := lsn.Max(next, plan.State.Tables[t.Entry].Position.Needs())
+		if err := window.CheckMin(t.Instance.Name, needs, mins[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkInstances finds a grant or a rename, which leave no trace in the timeline. Listing many instances is dear, so it gets a hundredth of the time.
+func (m *Monitor) checkInstances(ctx context.Context) error {
+	began := time.Now()
+	waiting := len(m.config.Plan.Missing) > 0 || len(m.config.Plan.Unready) > 0
+	if !waiting && began.Before(m.nextListing) {
+		return nil
+	}
+	err := resume.CheckInstances(ctx, m.config.Server, m.config.Facts, m.config.Policy)
+	m.nextListing = time.Now().Add(max(listInterval, 100*time.Since(began)))
+	return err
+}

@@ -1,0 +1,87 @@
+package resume
+
+import (
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/selector"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/timeline"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
+)
+
+// reset moves the tables that the command names.
+func (d *decision) reset(r Reset) {
+	chosen, err := d.choose(r.Tables)
+	d.problem("--table", err)
+	d.problem("--to", d.requireInside(chosen, r.To))
+
+	reusesLSNs := false
+	targets := make([]checkpoint.Mark, len(chosen))
+	for i, t := range chosen {
+		if t.Window.Judge() == window.ReplicaBehind {
+			d.problem(t.Name(), stop.Faultf("%s Wait for it, or connect to the primary.", t.Window.Explain()))
+		}
+		targets[i] = d.targetOf(t, r)
+		reusesLSNs = d.move(t, targets[i]) || reusesLSNs
+		d.problem(t.Name(), t.Err)
+	}
+	if len(d.plan.Problems) > 0 {
+		return
+	}
+
+	d.raiseEpoch(reusesLSNs)
+	for i, t := range chosen {
+		d.resetEntry(t, targets[i], r.To.Snapshot)
+	}
+	for _, t := range d.tables {
+		d.tieToCommit(d.entry(t), t.Instance)
+	}
+}
+
+func (d *decision) choose(names []string) (chosen []*Table, err error) {
+	var ready selector.Selection
+	for _, t := range d.tables {
+		ready.Tables = append(ready.Tables, t.Instances)
+	}
+	named, err := ready.Choose(names)
+	for i := range named {
+		if named[i] {
+			chosen = append(chosen, d.tables[i])
+		}
+	}
+	return chosen, err
+}
+
+// targetOf returns where a table goes. A reload skips no change that the server still holds: a history would lack it for ever.
+func (d *decision) targetOf(t *Table, r Reset) checkpoint.Mark {
+	switch {
+	case !r.To.Snapshot, t.Added && !r.Damaged:
+		return d.markOf(t, r.To)
+	case t.HasGap(), r.Damaged:
+		return d.markOf(t, timeline.Bound{})
+	}
+	return t.Was.Mark
+}
+
+func (d *decision) resetEntry(t *Table, to checkpoint.Mark, reload bool) {
+	entry := d.entry(t)
+	if to.Position.Less(t.Was.Position) && !t.Added {
+		entry.Replay++
+	}
+	if to != t.Was.Mark {
+		// With no path, a net mode knows that consumers may be ahead of the new position.
+		entry.Path = ""
+	}
+	d.arrive(t, to)
+	if entry.Instance != t.Instance.Name {
+		restartTransaction(entry)
+	}
+	// An unfinished snapshot starts over, since it relies on the changes that follow it.
+	if reload || entry.Snapshot != nil || entry.Recounting {
+		d.startSnapshot(t)
+	}
+	// Otherwise the next session is to find what has changed about the table.
+	if reload || t.Added || entry.Identity.Instance != t.Instance.Name || t.Window.Origin != window.SameInstance {
+		d.recordShape(t)
+	}
+	entry.WentBack = ""
+}

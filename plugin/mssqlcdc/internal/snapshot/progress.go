@@ -1,0 +1,125 @@
+package snapshot
+
+import (
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/keyrange"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
+)
+
+const (
+	progressInterval = 10 * time.Second
+	// hiddenTries is how often rows must seem hidden. The server's own count can be off for a moment while rows come and go.
+	hiddenTries = 3
+)
+
+// load is one table's snapshot.
+type load struct {
+	table   *batch.Table
+	source  *sqlserver.Source
+	encoder *format.Table
+	// found is the progress when the session began. It is nil for a table that may only need a recount.
+	found   *checkpoint.Snapshot
+	rowSize *batch.RowSize
+	// total is the server's count of rows when the session began.
+	total int64
+
+	// These are for the progress log. Once reading has started, only tasks use them.
+	began, reported time.Time
+}
+
+// lsnAt returns the LSN for rows that go out behind the changes up to `at`. The table may be ahead of that.
+func (l *load) lsnAt(at lsn.LSN) lsn.LSN { return l.table.Needs(at.Next()).Prev() }
+
+func (s *Loader) announce(l *load) {
+	l.began, l.reported = time.Now(), time.Now()
+	s.config.Log.Infof("%s: snapshot starts at row %d of about %d.", l.encoder.Info, l.found.Rows, l.total)
+	s.report(l, l.found.Rows)
+}
+
+// add adds rows that were read, and replaces `done` with `rest` among the remaining ranges.
+func (s *Loader) add(ctx context.Context, batches *batch.Batcher, l *load, messages []format.Message, done *keyrange.Range, rest []*keyrange.Range) error {
+	if err := batches.Add(ctx, messages...); err != nil {
+		return err
+	}
+	progress := *batches.Entry(l.table).Snapshot
+	progress.Rows += int64(len(messages))
+	if i := slices.Index(progress.Remaining, done); i >= 0 {
+		progress.Remaining = slices.Replace(slices.Clone(progress.Remaining), i, i+1, rest...)
+	}
+	if len(progress.Remaining) == 0 {
+		return l.table.SnapshotError(s.finish(ctx, batches, l, progress))
+	}
+	batches.SetSnapshot(l.table, progress)
+	s.report(l, progress.Rows)
+	return batches.CutIfDue(ctx, false)
+}
+
+func (s *Loader) finish(ctx context.Context, batches *batch.Batcher, l *load, progress checkpoint.Snapshot) error {
+	db, err := s.config.Server.Database(ctx)
+	if err != nil {
+		return err
+	}
+	hidden, err := s.hiddenRows(ctx, l, progress.Rows)
+	if err != nil {
+		return err
+	}
+	end := l.lsnAt(batches.Next().Prev())
+	if hidden > 0 {
+		// The notice has a copy delete every row that the snapshot lacked.
+		s.config.Log.Warnf("%s: row-level security hides about %d rows from %s, so the snapshot lacks them. No snapshot_end is sent, and a copy keeps its old rows. "+
+			"Exempt that user in the policy's predicate, and reload the table.", l.encoder.Info, hidden, sqlserver.QuoteName(db.User))
+	} else if err := batches.Add(ctx, l.encoder.SnapshotEnd(lsn.After(end), progress.Start(), progress.Epoch)); err != nil {
+		return err
+	}
+	batches.FinishSnapshot(l.table, end, db.Now)
+	s.unfinished.Add(-1)
+	s.config.Progress(l.encoder.Info.String(), 1)
+	s.config.Log.Infof("%s: snapshot read, %d rows.", l.encoder.Info, progress.Rows)
+	return batches.CutIfDue(ctx, true)
+}
+
+// hiddenRows finds out whether the snapshot was filtered. The catalog hides a policy
+// from a least-privilege login, but its count of the table's rows includes those that the policy hides.
+func (s *Loader) hiddenRows(ctx context.Context, l *load, read int64) (int64, error) {
+	// Counting takes a scan, so it is left out where the rows that were read explain the server's count.
+	if read >= l.total && !l.source.Traits.RowSecurity {
+		return 0, nil
+	}
+	total, err := s.config.Server.CountRows(ctx, l.source)
+	if err != nil || read >= total && !l.source.Traits.RowSecurity {
+		return 0, err
+	}
+	least := int64(math.MaxInt64)
+	for range hiddenTries {
+		hidden, err := s.config.Server.CountHidden(ctx, l.source)
+		if err != nil || hidden <= 0 {
+			return 0, err
+		}
+		least = min(least, hidden)
+	}
+	return least, nil
+}
+
+func (s *Loader) report(l *load, rows int64) {
+	// The total is an estimate, so only finish says 100%.
+	total := max(l.total, rows+1)
+	s.config.Progress(l.encoder.Info.String(), float64(rows)/float64(total))
+	if time.Since(l.reported) < progressInterval {
+		return
+	}
+	l.reported = time.Now()
+	perSecond := float64(rows-l.found.Rows) / time.Since(l.began).Seconds()
+	left := "unknown"
+	if perSecond > 0 {
+		left = (time.Duration(float64(total-rows)/perSecond) * time.Second).String()
+	}
+	s.config.Log.Infof("%s: snapshot at %d of about %d rows (%d%%), %.0f rows/s, time left %s.", l.encoder.Info, rows, total, 100*rows/total, perSecond, left)
+}

@@ -1,0 +1,81 @@
+package snapshot
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/keyrange"
+)
+
+// lockPause is how long a range that met a writer's lock is left alone.
+const lockPause = time.Second
+
+// pendingRange is a range that is still to be cut into chunks.
+type pendingRange struct {
+	load      *load
+	rows      *keyrange.Range
+	notBefore time.Time
+	// fromHigh has it cut from its high end, since a lock was in the way at the low one.
+	fromHigh bool
+}
+
+// rangeQueue holds the pending ranges. One goroutine takes them, and the tasks put some back.
+type rangeQueue struct {
+	// mu guards ranges.
+	mu     sync.Mutex
+	ranges []pendingRange
+	added  chan struct{}
+}
+
+func newRangeQueue() *rangeQueue { return &rangeQueue{added: make(chan struct{}, 1)} }
+
+// append is for the ranges that a session starts with.
+func (q *rangeQueue) append(r pendingRange) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.ranges = append(q.ranges, r)
+}
+
+// putBack puts a range at the front, so that one table is finished before the next is begun.
+func (q *rangeQueue) putBack(r pendingRange) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.ranges = slices.Insert(q.ranges, 0, r)
+	select {
+	case q.added <- struct{}{}:
+	default:
+	}
+}
+
+// take waits for a range whose time has come.
+func (q *rangeQueue) take(ctx context.Context) (pendingRange, error) {
+	for {
+		next, found, others := q.takeDue()
+		if found {
+			return next, nil
+		}
+		var lookAgain <-chan time.Time
+		if others {
+			lookAgain = time.After(lockPause / 10)
+		}
+		select {
+		case <-lookAgain:
+		case <-q.added:
+		case <-ctx.Done():
+			return pendingRange{}, ctx.Err()
+		}
+	}
+}
+
+func (q *rangeQueue) takeDue() (next pendingRange, found, others bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	i := slices.IndexFunc(q.ranges, func(r pendingRange) bool { return time.Now().After(r.notBefore) })
+	if i >= 0 {
+		next = q.ranges[i]
+		q.ranges = slices.Delete(q.ranges, i, i+1)
+	}
+	return next, i >= 0, len(q.ranges) > 0
+}

@@ -1,0 +1,216 @@
+// Package snapshot sends the rows that tables hold, between their changes.
+//
+// A chunk's read starts after the changes up to some LSN were committed, and its
+// rows go out behind those changes and ahead of all later ones. So a chunk is at
+// least as new as what came before it, whatever it misses follows, and consumers
+// converge without a lock or a snapshot transaction. That needs a key, by which a
+// row that comes twice replaces itself. keyless.go has the way for other tables.
+package snapshot
+
+import (
+	"context"
+	"database/sql/driver"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/keyrange"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/logging"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
+)
+
+// Server has the queries on source tables. See sqlserver.Client.
+type Server interface {
+	Database(ctx context.Context) (sqlserver.Database, error)
+	DescribeTable(ctx context.Context, changes *sqlserver.Source) (*sqlserver.Source, error)
+	CountRows(ctx context.Context, s *sqlserver.Source) (int64, error)
+	CountHidden(ctx context.Context, s *sqlserver.Source) (int64, error)
+	Boundary(ctx context.Context, s *sqlserver.Source, within *keyrange.Range, skip int, fromHigh bool) (value string, found bool, err error)
+	ReadRange(ctx context.Context, s *sqlserver.Source, within *keyrange.Range, reached lsn.LSN, visit func([]driver.Value) error) error
+	ReadAll(ctx context.Context, s *sqlserver.Source, reached lsn.LSN, visit func([]driver.Value) error) error
+}
+
+// Config is what a Loader works with.
+type Config struct {
+	Server Server
+	Tables []*batch.Table
+	// State has the tables' entries, with their unfinished snapshots.
+	State  checkpoint.State
+	Format format.Options
+	// Head is the newest commit, and Now the server's time, when the session began.
+	Head        lsn.LSN
+	Now         time.Time
+	Connections int
+	// RowsPerSecond is 0 for no limit.
+	RowsPerSecond int
+	Sizes         batch.RowSizes
+	// Go starts a goroutine, which the session waits for before it ends.
+	Go        func(func())
+	Log, Once logging.Logger
+	// Progress is told what fraction of a table has been read.
+	Progress func(table string, fraction float64)
+}
+
+// Loader loads the tables of one session that have an unfinished snapshot.
+type Loader struct {
+	config  Config
+	limiter *rate.Limiter
+	keyed   []*load
+	keyless []*keylessLoad
+	// after is the LSN up to which all changes must be sent before any row.
+	// A change that came later would take its row below the snapshot's start, and have it swept.
+	after      lsn.LSN
+	unfinished atomic.Int64
+
+	ranges *rangeQueue
+	// chunks wait for the poller to give them a place among the changes.
+	chunks chan readyChunk
+	tasks  chan batch.Task
+}
+
+// New describes the tables that are to be loaded.
+func New(ctx context.Context, config Config) (*Loader, error) {
+	s := &Loader{
+		config: config, limiter: rate.NewLimiter(rate.Inf, 0), ranges: newRangeQueue(),
+		chunks: make(chan readyChunk, config.Connections), tasks: make(chan batch.Task),
+	}
+	if config.RowsPerSecond > 0 {
+		s.limiter = rate.NewLimiter(rate.Limit(config.RowsPerSecond), s.mostChunkRows())
+	}
+
+	var loads []*load
+	for _, t := range config.Tables {
+		entry := config.State.Tables[t.Entry]
+		if entry.Snapshot != nil || s.mayNeedRecount(t, entry) {
+			loads = append(loads, &load{table: t, found: entry.Snapshot})
+		}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(config.Connections)
+	for _, l := range loads {
+		group.Go(func() error { return l.table.SnapshotError(s.describe(ctx, l)) })
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+
+	for _, l := range loads {
+		l.rowSize = config.Sizes.Of(l.source)
+		if l.found != nil {
+			s.unfinished.Add(1)
+		}
+		if len(l.source.KeyColumns) == 0 {
+			s.keyless = append(s.keyless, s.newKeylessLoad(l))
+			continue
+		}
+		s.keyed = append(s.keyed, l)
+		if !l.found.Began.Less(l.table.Start.Needs()) {
+			s.after = lsn.Max(s.after, l.found.Began)
+		}
+	}
+	return s, nil
+}
+
+// Describe returns the Source that reads a table's rows, or says why they cannot be.
+// The table has its own description, since a type change reaches it before the change table.
+func Describe(ctx context.Context, server Server, changes *sqlserver.Source) (*sqlserver.Source, error) {
+	for _, column := range changes.KeyColumns {
+		if column.Kind() == change.KindVariant {
+			return nil, stop.Faultf("%s cannot be snapshotted: its key column %s is a sql_variant. Create its capture instance with another @index_name, "+
+				"or read it in a pipeline without snapshots.", changes.QuotedTable(), column.Name)
+		}
+	}
+	return server.DescribeTable(ctx, changes)
+}
+
+func (s *Loader) describe(ctx context.Context, l *load) (err error) {
+	if l.source, err = Describe(ctx, s.config.Server, l.table.Source); err != nil {
+		return err
+	}
+	if len(l.source.KeyColumns) != len(l.table.Source.KeyColumns) {
+		return sqlserver.ErrSchemaChanged
+	}
+	options := s.config.Format
+	options.Stream = l.table.Encoder.Info.Stream
+	if l.found != nil {
+		options.Stream.Pass = string(l.found.Start().Append(nil, l.found.Epoch))
+	}
+	if l.encoder, err = format.NewTable(l.source, s.config.State.Epoch, options); err != nil {
+		return err
+	}
+	l.total, err = s.config.Server.CountRows(ctx, l.source)
+	return err
+}
+
+// Start sets the reading going. It must be called before any change is read.
+func (s *Loader) Start(ctx context.Context, batches *batch.Batcher) {
+	for _, l := range s.keyed {
+		s.announce(l)
+		for _, remaining := range l.found.Remaining {
+			s.ranges.append(pendingRange{load: l, rows: remaining})
+		}
+	}
+	if len(s.keyed) > 0 {
+		s.config.Go(func() { s.fail(ctx, s.cutChunks(ctx)) })
+	}
+
+	for _, k := range s.keyless {
+		if k.recount != nil {
+			batches.Watch(k.load.table, k.recount.see)
+		}
+	}
+	if len(s.keyless) > 0 {
+		s.config.Go(func() { s.fail(ctx, s.loadKeyless(ctx, batches.Next)) })
+	}
+}
+
+// Loaded reports whether every snapshot has been added whole. Any goroutine may ask.
+func (s *Loader) Loaded() bool { return s.unfinished.Load() == 0 }
+
+// Tasks has those that may run between any two others.
+func (s *Loader) Tasks() <-chan batch.Task { return s.tasks }
+
+// PlanChunks queues a round of chunks behind the changes below `next`, while the server has captured `reached`.
+// If the stream is idle, it goes on until the next poll is due. It is for the goroutine that polls.
+func (s *Loader) PlanChunks(ctx context.Context, queue batch.Queue, next, reached lsn.LSN, idle bool, pollDue <-chan time.Time) error {
+	chunks := s.chunks
+	if !s.after.Less(next) {
+		chunks = nil
+	}
+	for queued := 0; idle || queued < s.config.Connections && len(chunks) > 0; queued++ {
+		select {
+		case chunk := <-chunks:
+			if err := queue(ctx, chunk(ctx, next.Prev(), reached)); err != nil {
+				return err
+			}
+		case <-pollDue:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// run hands a task over, and returns once it has started.
+func (s *Loader) run(ctx context.Context, task batch.Task) error {
+	select {
+	case s.tasks <- task:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// fail ends the session, unless that has ended already.
+func (s *Loader) fail(ctx context.Context, err error) {
+	_ = s.run(ctx, func(context.Context, *batch.Batcher) error { return err })
+}

@@ -1,0 +1,64 @@
+package stream
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
+)
+
+// A span holds enough for each busy table to repay its request, within bounds that keep memory flat.
+const (
+	tableShareBytes  = 32 << 10
+	minSpanBytes     = 2 << 20
+	maxSpanBytes     = 6 << 20
+	firstSpanCommits = 4
+	maxSpanCommits   = 16384
+)
+
+// span is a run of commits. Spans do not depend on each other, so several are
+// read at once, even of a single table.
+type span struct {
+	to      lsn.LSN
+	commits []window.Point
+	cursors []*cursor
+	// unfinished counts the cursors that have more to fetch. They share the span's memory.
+	unfinished atomic.Int64
+	// end is where every table stands once the span is merged.
+	end      checkpoint.Mark
+	caughtUp bool
+}
+
+// index returns the place of the first commit at or after an LSN.
+func (s *span) index(at lsn.LSN) int {
+	i, _ := slices.BinarySearchFunc(s.commits, at, func(commit window.Point, at lsn.LSN) int { return commit.LSN.Compare(at) })
+	return i
+}
+
+func (s *span) timeOf(row *sqlserver.Row) (time.Time, error) {
+	if i := s.index(row.Position.LSN); i < len(s.commits) && s.commits[i].LSN == row.Position.LSN {
+		return s.commits[i].Time, nil
+	}
+	return time.Time{}, nil
+}
+
+func (s *span) targetBytes() int {
+	return min(max(len(s.cursors)*tableShareBytes, minSpanBytes), maxSpanBytes)
+}
+
+// pageBytes is one cursor's part of the span's memory. It has room to spare, so that a table's share usually fits one page.
+func (s *span) pageBytes() int {
+	return max((s.targetBytes()+minSpanBytes)/int(s.unfinished.Load()), tableShareBytes)
+}
+
+// resize sets the length of later spans from the bytes that this one gave.
+func (s *span) resize(commits *atomic.Int64, bytes int) {
+	had, target := int64(len(s.commits)), s.targetBytes()
+	if !s.caughtUp || bytes > target {
+		commits.Store(max(1, min(had*int64(target)/int64(bytes+1), 8*had, maxSpanCommits)))
+	}
+}
