@@ -68,7 +68,7 @@ func streamEveryType(t *testing.T, sent *requestLog) {
 	s := sent.start(t)
 	s.Table(harness.ChangeTable, "types", "id int PRIMARY KEY, amount decimal(9,2), at datetimeoffset, guid uniqueidentifier, "+
 		"code varchar(9), greek varchar(9) COLLATE Greek_CI_AS, utf8 varchar(max) COLLATE Latin1_General_100_CI_AS_SC_UTF8, "+
-		"body nvarchar(max), bytes varbinary(max), legacy text, doc xml, variant sql_variant, path hierarchyid, place geography")
+		"body nvarchar(max), bytes varbinary(max), legacy text, doc xml, j json, v vector(2), variant sql_variant, path hierarchyid, place geography")
 	s.Commit("INSERT types (id) VALUES (1)")
 	require.NotEmpty(t, s.Pipeline(nil).Drain())
 	require.NotEmpty(t, s.Pipeline(fromSnapshot).Drain())

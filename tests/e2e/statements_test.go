@@ -125,7 +125,7 @@ var statementTopics = []struct{ name, pattern string }{
 	{"lock-take", `sp_getapplock`},
 	{"lock-confirm", `APPLOCK_MODE`},
 	{"poll-changed-tables", `IF EXISTS \(SELECT 1 FROM cdc`},
-	{"poll-min-lsns", `^SELECT v\.i, sys\.fn_cdc_get_min_lsn`},
+	{"poll-min-lsns", `SELECT v\.i, sys\.fn_cdc_get_min_lsn`},
 	{"order-find-conflict", `HAVING MIN\(CASE`},
 	{"order-surviving-keys", `__\$operation\] <> 1`},
 	{"count-changes", `SELECT COUNT.*cdc\.\[`},
