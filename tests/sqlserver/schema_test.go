@@ -155,3 +155,9 @@ func TestCaseSensitiveDatabaseTellsNamesApart(t *testing.T) {
 	db.reader.expect("SELECT id FROM dbo.t WHERE v = 'A'")
 	db.reader.expect("SELECT column_id FROM sys.columns"+ofTheTable+" AND name = N'V'", "3")
 }
+
+func TestLiteralsHaveTheDatabasesCollationAndGiveWayToAColumns(t *testing.T) {
+	db := emptyWith(t, standin.Options{Collation: "Latin1_General_100_CS_AS"}).with("id int PRIMARY KEY, v varchar(9) COLLATE Greek_CI_AS")
+	db.Commit("INSERT t VALUES (1, 'a')")
+	db.reader.expect("DECLARE @a nvarchar(9) = N'a'; SELECT IIF(N'a' = N'A', 1, 0), IIF(@a = 'A', 1, 0), IIF(N'A' = v, 1, 0) FROM t", "0|0|1")
+}

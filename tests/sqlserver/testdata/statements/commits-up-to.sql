@@ -1,3 +1,4 @@
+SET XACT_ABORT ON; SET LOCK_TIMEOUT 5000;
 SET NOCOUNT ON; DECLARE @lsn binary(10), @at int = 1;
 WHILE @at < DATALENGTH(@lsns) BEGIN
 	SET @lsn = SUBSTRING(@lsns, @at, 10); SET @at = @at + 10;

@@ -1,1 +1,2 @@
+SET XACT_ABORT ON; SET LOCK_TIMEOUT 5000;
 SELECT sys.fn_cdc_get_max_lsn();

@@ -1,3 +1,4 @@
+SET XACT_ABORT ON; SET LOCK_TIMEOUT 5000;
 SET NOCOUNT ON; DECLARE @from binary(10);
 SELECT sys.fn_cdc_get_max_lsn();
 SET @from = SUBSTRING(@bounds, 1, 10); IF @from <= @to IF EXISTS (SELECT 1 FROM cdc.[dbo_orders_CT] AS c WHERE c.[__$start_lsn] >= @from AND c.[__$start_lsn] <= @to) SELECT 0;

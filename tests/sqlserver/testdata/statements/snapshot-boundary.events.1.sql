@@ -1,2 +1,3 @@
+SET XACT_ABORT ON; SET LOCK_TIMEOUT 5000;
 SET LOCK_TIMEOUT 250; SET DEADLOCK_PRIORITY LOW;
-SELECT c.[id] FROM [dbo].[events] AS c ORDER BY c.[id] ASC OFFSET @skip ROWS FETCH NEXT 1 ROWS ONLY;
+SELECT c.[id] FROM (SELECT TOP (@partitions) p.partition_number FROM sys.partitions AS p CROSS APPLY (SELECT TOP (1) c.[id] FROM [dbo].[events] AS c WHERE $PARTITION.[by_day](c.[day]) = p.partition_number ORDER BY c.[id] ASC) AS c WHERE p.object_id = @table AND p.index_id = @index ORDER BY c.[id] ASC) AS p CROSS APPLY (SELECT TOP (@skip + 1) c.[id] FROM [dbo].[events] AS c WHERE $PARTITION.[by_day](c.[day]) = p.partition_number ORDER BY c.[id] ASC) AS c ORDER BY c.[id] ASC OFFSET @skip ROWS FETCH NEXT 1 ROWS ONLY;

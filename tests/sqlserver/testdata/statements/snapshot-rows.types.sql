@@ -1,8 +1,21 @@
-SET XACT_ABORT ON; SET TEXTSIZE 536870916;
+SET XACT_ABORT ON; SET LOCK_TIMEOUT 5000;
+SET TEXTSIZE 536870916;
 SET LOCK_TIMEOUT 250; SET DEADLOCK_PRIORITY LOW;
 SELECT sys.fn_cdc_get_max_lsn();
-SELECT TOP (0) c.[id], c.[amount], c.[at], c.[guid], c.[code], c.[greek], c.[utf8], c.[body], c.[bytes], c.[legacy], c.[doc], c.[variant], c.[path], c.[place] FROM [dbo].[types] AS c;
-SELECT column_id, name, collation_name, is_nullable, is_computed FROM sys.columns WHERE object_id = @table ORDER BY column_id;
-SELECT c.[id], c.[amount], c.[at], c.[guid], CAST(c.[code] AS nvarchar(9)), CAST(c.[greek] AS nvarchar(9)), CASE WHEN DATALENGTH(c.[utf8]) <= 8000 THEN CAST(c.[utf8] AS varbinary(8000)) END, CASE WHEN DATALENGTH(c.[utf8]) > 8000 THEN c.[utf8] END, CASE WHEN DATALENGTH(c.[body]) <= 8000 THEN CAST(c.[body] AS varbinary(8000)) END, CASE WHEN DATALENGTH(c.[body]) > 8000 THEN c.[body] END, CASE WHEN DATALENGTH(c.[bytes]) <= 8000 THEN CAST(c.[bytes] AS varbinary(8000)) END, CASE WHEN DATALENGTH(c.[bytes]) > 8000 THEN c.[bytes] END, CAST(c.[legacy] AS nvarchar(max)), c.[doc], c.[variant], CAST(SQL_VARIANT_PROPERTY(c.[variant], 'BaseType') AS nvarchar(128)), CAST(SQL_VARIANT_PROPERTY(c.[variant], 'Scale') AS int), c.[path].ToString(), N'SRID=' + CAST(c.[place].STSrid AS nvarchar(12)) + N';' + c.[place].AsTextZM() FROM [dbo].[types] AS c ORDER BY c.[id] OPTION (RECOMPILE);
-SELECT TOP (0) c.[id], c.[amount], c.[at], c.[guid], c.[code], c.[greek], c.[utf8], c.[body], c.[bytes], c.[legacy], c.[doc], c.[variant], c.[path], c.[place] FROM [dbo].[types] AS c;
-SELECT column_id, name, collation_name, is_nullable, is_computed FROM sys.columns WHERE object_id = @table ORDER BY column_id;
+SELECT TOP (0) c.[id], c.[amount], c.[at], c.[guid], c.[code], c.[greek], c.[utf8], c.[body], c.[bytes], c.[legacy], c.[doc], c.[j], c.[v], c.[variant], c.[path], c.[place] FROM [dbo].[types] AS c;
+SELECT column_id, name, collation_name, is_nullable, is_computed,
+	TYPE_NAME(CASE WHEN user_type_id <= 255 THEN user_type_id ELSE system_type_id END), max_length,
+	CASE WHEN is_masked = 0 THEN 0 WHEN HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'UNMASK') = 1
+		OR HAS_PERMS_BY_NAME(N'[dbo].[types]', 'OBJECT', 'UNMASK', QUOTENAME(name), 'COLUMN') = 1 THEN 1 ELSE 2 END
+FROM sys.columns WHERE object_id = @table ORDER BY column_id;
+SELECT COUNT(*) FROM sys.security_predicates AS f JOIN sys.security_policies AS p ON p.object_id = f.object_id
+WHERE f.target_object_id = @table AND f.predicate_type = 0 AND p.is_enabled = 1;
+SELECT c.[id], c.[amount], c.[at], c.[guid], CAST(c.[code] AS nvarchar(9)), CAST(c.[greek] AS nvarchar(9)), CASE WHEN DATALENGTH(CAST(c.[utf8] AS nvarchar(max))) <= 8000 THEN CAST(CAST(c.[utf8] AS nvarchar(4000)) AS varbinary(8000)) END, CASE WHEN DATALENGTH(CAST(c.[utf8] AS nvarchar(max))) > 8000 THEN CAST(c.[utf8] AS nvarchar(max)) END, CASE WHEN DATALENGTH(CAST(c.[body] AS nvarchar(max))) <= 8000 THEN CAST(CAST(c.[body] AS nvarchar(4000)) AS varbinary(8000)) END, CASE WHEN DATALENGTH(CAST(c.[body] AS nvarchar(max))) > 8000 THEN CAST(c.[body] AS nvarchar(max)) END, CASE WHEN DATALENGTH(c.[bytes]) <= 8000 THEN CAST(c.[bytes] AS varbinary(8000)) END, CASE WHEN DATALENGTH(c.[bytes]) > 8000 THEN c.[bytes] END, CAST(c.[legacy] AS nvarchar(max)), c.[doc], CAST(c.[j] AS nvarchar(max)), CAST(c.[v] AS nvarchar(max)), CASE WHEN CAST(SQL_VARIANT_PROPERTY(c.[variant], 'BaseType') AS nvarchar(128)) NOT IN (N'char', N'varchar') THEN c.[variant] END, CAST(SQL_VARIANT_PROPERTY(c.[variant], 'BaseType') AS nvarchar(128)), CAST(SQL_VARIANT_PROPERTY(c.[variant], 'Scale') AS int), CASE WHEN CAST(SQL_VARIANT_PROPERTY(c.[variant], 'BaseType') AS nvarchar(128)) IN (N'char', N'varchar') THEN CAST(c.[variant] AS nvarchar(max)) END, c.[path].ToString(), N'SRID=' + CAST(c.[place].STSrid AS nvarchar(12)) + N';' + c.[place].AsTextZM() FROM [dbo].[types] AS c ORDER BY c.[id] OPTION (RECOMPILE);
+SELECT TOP (0) c.[id], c.[amount], c.[at], c.[guid], c.[code], c.[greek], c.[utf8], c.[body], c.[bytes], c.[legacy], c.[doc], c.[j], c.[v], c.[variant], c.[path], c.[place] FROM [dbo].[types] AS c;
+SELECT column_id, name, collation_name, is_nullable, is_computed,
+	TYPE_NAME(CASE WHEN user_type_id <= 255 THEN user_type_id ELSE system_type_id END), max_length,
+	CASE WHEN is_masked = 0 THEN 0 WHEN HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'UNMASK') = 1
+		OR HAS_PERMS_BY_NAME(N'[dbo].[types]', 'OBJECT', 'UNMASK', QUOTENAME(name), 'COLUMN') = 1 THEN 1 ELSE 2 END
+FROM sys.columns WHERE object_id = @table ORDER BY column_id;
+SELECT COUNT(*) FROM sys.security_predicates AS f JOIN sys.security_policies AS p ON p.object_id = f.object_id
+WHERE f.target_object_id = @table AND f.predicate_type = 0 AND p.is_enabled = 1;

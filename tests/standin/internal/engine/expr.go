@@ -164,6 +164,7 @@ func (c *compiler) bareScalar(node ast.ScalarExpression) expr {
 		if n.IsNational {
 			typ = textType
 		}
+		typ = c.inDatabaseCollation(typ)
 		return sizedLiteral(typ, typ.FromString(n.Value))
 	case *ast.BinaryLiteral:
 		return sizedLiteral(sqltype.Of(sqltype.VarBinary), sqltype.ParseHex(n.Value))
@@ -209,7 +210,16 @@ func parsedLiteral(typ sqltype.Type, text string) expr {
 }
 
 func sizedLiteral(typ sqltype.Type, v sqltype.Value) expr {
-	return constant(sqltype.Sized(typ.Kind, max(1, len(v.Bytes())/typ.UnitSize())), v)
+	typ.Length = sqltype.Sized(typ.Kind, max(1, len(v.Bytes())/typ.UnitSize())).Length
+	return constant(typ, v)
+}
+
+// inDatabaseCollation gives the type of a literal or a variable.
+func (s *Session) inDatabaseCollation(typ sqltype.Type) sqltype.Type {
+	if typ.Kind.IsString() {
+		typ.Collation = s.contents.catalog.collation.Coercible()
+	}
+	return typ
 }
 
 func numberLiteral(text string) expr {
@@ -268,7 +278,7 @@ func (s *Session) resolveType(node ast.DataTypeReference, defaultLength int) ali
 	for _, p := range parameters {
 		args = append(args, int(literalInteger(p)))
 	}
-	return aliasType{typ: sqltype.Declare(kind, args, defaultLength)}
+	return aliasType{typ: s.inDatabaseCollation(sqltype.Declare(kind, args, defaultLength))}
 }
 
 // unify converts expressions to their common type.

@@ -18,7 +18,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqlerr"
 )
 
-// Collation is a code page and a sort order. There is one per name, so pointers can be compared.
+// Collation is a code page and a sort order. There is one per name, and its coercible twin, so pointers can be compared.
 type Collation struct {
 	Name string
 	Wire [5]byte
@@ -26,6 +26,8 @@ type Collation struct {
 	codePage                         encoding.Encoding
 	ignoreCase, ignoreAccent, binary bool
 	isUTF8                           bool // char and varchar hold UTF-8, not the code page
+	// coercible is the twin that gives way to a column's collation. It is nil in the twin.
+	coercible *Collation
 }
 
 type locale struct {
@@ -86,6 +88,7 @@ func newCollation(name string, parts []string) *Collation {
 	if strings.HasPrefix(parts[1], "sql_") {
 		c.Wire[4] = sqlSortIDs[style]
 	}
+	c.coercible = new(*c)
 	return c
 }
 
@@ -101,6 +104,19 @@ func CollationFromWire(wire string) *Collation {
 		}
 	}
 	return DefaultCollation
+}
+
+// Coercible gives what literals and variables have in a database of this collation.
+func (c *Collation) Coercible() *Collation {
+	if c == DefaultCollation {
+		return c
+	}
+	return c.coercible
+}
+
+// givesWayTo tells whether the other operand's collation decides. The server's own gives way to all.
+func (c *Collation) givesWayTo(other *Collation) bool {
+	return c == DefaultCollation || c != nil && c.coercible == nil && other != DefaultCollation
 }
 
 // IgnoresCase tells whether a and A are equal.

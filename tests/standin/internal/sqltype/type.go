@@ -256,7 +256,7 @@ func Common(a, b Type) Type {
 	if a.Kind < b.Kind {
 		a, b = b, a
 	}
-	if b.Kind.IsString() && a.Collation == DefaultCollation {
+	if b.Kind.IsString() && a.Collation.givesWayTo(b.Collation) {
 		a.Collation = b.Collation
 	}
 	switch {
