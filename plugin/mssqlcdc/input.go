@@ -9,11 +9,13 @@ import (
 
 	"github.com/redpanda-data/benthos/v4/public/service"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/delivery"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lease"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/receipts"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 )
@@ -37,8 +39,11 @@ type input struct {
 	lease     *lease.Lease
 	metrics   *metrics
 	delivery  *delivery.Delivery[*attempt]
-	// metadata is used by ReadBatch alone.
-	metadata metadata
+	receipts  *receipts.Tracker
+	// These are used by ReadBatch alone. senderContext is that of the last sender's messages.
+	metadata      metadata
+	sender        delivery.Sender
+	senderContext context.Context
 
 	start sync.Once
 	// cancel ends the background work, which must outlive the context of any one call.
@@ -59,7 +64,10 @@ func newInput(settings settings, resources *service.Resources) *input {
 	in.lease = lease.New(lease.Config{
 		Server: settings.reader.Server, Keeper: keeper, StandBy: settings.reader.Policy.StopAt.IsZero(), Log: log, Standing: metrics.Standby,
 	})
-	in.reader = capture.NewReader(settings.reader, keeper, in.lease, log, metrics)
+	in.receipts = receipts.New(receipts.Config{
+		Keeper: keeper, Find: link.RegistryOf(resources).Find, Key: settings.key, Server: settings.reader.Server.Address(), Ordered: settings.maxInFlight == 1, Log: log,
+	})
+	in.reader = capture.NewReader(settings.reader, keeper, in.lease, in.receipts, log, metrics)
 	in.delivery = delivery.New(delivery.Config[*attempt]{
 		Batches: in.reader.Batches(), Keeper: keeper, Tenure: in.lease.Current, MaxInFlight: settings.maxInFlight,
 		Prepare: in.prepare, Delivered: metrics.delivered, Log: log,
@@ -68,7 +76,12 @@ func newInput(settings settings, resources *service.Resources) *input {
 }
 
 func (in *input) prepare(messages []format.Message, sender delivery.Sender) *attempt {
-	return newAttempt(in.metadata.attach(messages, sender.Tenure))
+	return newAttempt(in.metadata.attach(in.contextFor(sender, messages[0].Table.Info.Database), messages))
+}
+
+func (in *input) isReading() bool {
+	_, held := in.lease.Current()
+	return held
 }
 
 // Connect waits for the reader, which does its own reconnecting.
@@ -77,6 +90,7 @@ func (in *input) Connect(ctx context.Context) error {
 		var background context.Context
 		background, in.cancel = context.WithCancel(context.Background())
 		in.workers.Go(func() { in.supervise(background) })
+		in.workers.Go(func() { in.receipts.Run(background, in.isReading) })
 		in.workers.Go(func() { in.metrics.followCheckpoint(background, in.keeper) })
 		in.workers.Go(func() {
 			in.keeper.Run(background, func(err error) {

@@ -14,8 +14,9 @@ import (
 // metadata builds Benthos messages. Setting keys is the dear part, and copies
 // share their map, so it is done once per table, transaction and operation.
 type metadata struct {
-	tenure change.Tenure
-	tables map[tableKey]*tableMetadata
+	// carried is the context of the messages.
+	carried context.Context
+	tables  map[tableKey]*tableMetadata
 }
 
 // tableKey keeps only the newest description of each instance's changes, and of its snapshot.
@@ -26,7 +27,7 @@ type tableKey struct {
 
 type tableMetadata struct {
 	table *format.Table
-	// blank is a message with the tenure in its context, and nothing else.
+	// blank is a message with its context, and nothing else.
 	blank *service.Message
 	// These are boxed once, as MetaSetMut takes them.
 	schemaName, name, instance, info, rowSchema any
@@ -41,9 +42,9 @@ type template struct {
 	message   *service.Message
 }
 
-func (m *metadata) attach(messages []format.Message, tenure change.Tenure) service.MessageBatch {
-	if m.tenure != tenure {
-		m.tenure, m.tables = tenure, map[tableKey]*tableMetadata{}
+func (m *metadata) attach(carried context.Context, messages []format.Message) service.MessageBatch {
+	if m.carried != carried {
+		m.carried, m.tables = carried, map[tableKey]*tableMetadata{}
 	}
 	batch := make(service.MessageBatch, len(messages))
 	var current *tableMetadata
@@ -65,7 +66,7 @@ func (m *metadata) of(table *format.Table, key tableKey) *tableMetadata {
 	info, _ := json.Marshal(table.Info) // strings, numbers and booleans cannot fail
 	fresh := &tableMetadata{
 		table:      table,
-		blank:      service.NewMessage(nil).WithContext(change.WithTenure(context.Background(), m.tenure)),
+		blank:      service.NewMessage(nil).WithContext(m.carried),
 		schemaName: table.Info.Schema,
 		name:       table.Info.Name,
 		instance:   table.Instance,

@@ -71,7 +71,7 @@ func TestForeignCheckpointIsRefused(t *testing.T) {
 	pipeline.Drain()
 	good := stored(t, pipeline)
 
-	overwrite(t, pipeline, `{"version":2,"tables":"anything"}`, copies[1])
+	overwrite(t, pipeline, `{"version":3,"tables":"anything"}`, copies[1])
 	assert.Contains(t, pipeline.Start(nil).Stopped(), "written by a newer release")
 
 	overwrite(t, pipeline, strings.Replace(good, s.Database, "billing", 1), copies...)

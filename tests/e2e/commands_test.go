@@ -156,7 +156,12 @@ func TestReset(t *testing.T) {
 	reset(`dbo\.a +repeats 2 changes`, "--to", all[4].LSN, "--table", "dbo_a")
 	assert.Equal(t, inserts(3, 4), harness.Briefs(pipeline.Drain()))
 	reset(`"changes_repeated": 1,`, "--to", all[6].CommitTime, "--json")
-	assert.Equal(t, all[6:], pipeline.Drain())
+	again := pipeline.Drain()
+	require.Len(t, again, 2)
+	for i, m := range again {
+		assert.Equal(t, all[6+i].Body, m.Body, "a replay has the positions of the first time")
+		assert.Contains(t, m.Meta["table_info"], `"replay":`)
+	}
 
 	s.InsertRange("a", 5, 1, 1)
 	reset(`dbo\.a +skips 1 change `, "--to", "latest")
@@ -164,7 +169,7 @@ func TestReset(t *testing.T) {
 
 	s.InsertRange("a", 6, 2, 1)
 	s.CleanUp("dbo_a", s.MaxLSN())
-	reset(`dbo\.a +gives up the lost changes, skips 1 change, reloads about 7 rows`, "--to", "snapshot", "--table", "dbo.a")
+	reset(`dbo\.a +gives up the lost changes, reloads about 7 rows`, "--to", "snapshot", "--table", "dbo.a")
 	assert.Equal(t, s.Rows("a"), harness.Replica{}.Apply(pipeline.Drain()...))
 
 	overwrite(t, pipeline, "garbage", copies...)

@@ -85,7 +85,7 @@ func TestCleanupDuringTheVerdictIsNotTakenForARestore(t *testing.T) {
 
 func TestOpenNetWindowThatARestoreRewritesLeavesNoGhost(t *testing.T) {
 	t.Parallel()
-	s := serverWith(t, harness.Function, "t")
+	s := serverHidingForks(t, harness.Function, "t")
 	s.InsertRange("t", 1, 1, 1)
 	s.BackUp("inside")
 	s.InsertRange("t", 2, 3, 1)

@@ -32,7 +32,18 @@ const (
 // serverWith starts a server that has the given tables of idAndValue.
 func serverWith(t *testing.T, path harness.Path, tables ...string) *harness.Server {
 	t.Helper()
-	s := harness.Start(t, standin.Options{})
+	return platformWith(t, standin.Options{}, path, tables...)
+}
+
+// serverHidingForks is serverWith on a platform where a restore can be seen only by the commits that it undoes.
+func serverHidingForks(t *testing.T, path harness.Path, tables ...string) *harness.Server {
+	t.Helper()
+	return platformWith(t, standin.Options{RecoveryStatus: standin.RecoveryStatusRefused}, path, tables...)
+}
+
+func platformWith(t *testing.T, options standin.Options, path harness.Path, tables ...string) *harness.Server {
+	t.Helper()
+	s := harness.Start(t, options)
 	for _, table := range tables {
 		s.Table(path, table, idAndValue)
 	}

@@ -146,7 +146,7 @@ func TestOddNamesInCommands(t *testing.T) {
 	}
 
 	assert.Contains(t, succeeds("status", "--json"), `"changes_waiting": 1,`)
-	assert.Contains(t, succeeds("reset", "--to", "snapshot", "--table", s.table(), "--yes"), "skips 1 change, reloads about 2 rows")
+	assert.Contains(t, succeeds("reset", "--to", "snapshot", "--table", s.table(), "--yes"), "  reloads about 2 rows")
 
 	// The T-SQL that check prints must run as it is.
 	remedies := regexp.MustCompile(`(?m)(GRANT SELECT|EXEC sys\.sp_cdc_enable_table) .*;$`).FindAllString(succeeds("check"), -1)

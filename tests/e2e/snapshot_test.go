@@ -243,7 +243,8 @@ func TestStreamMovesWhileATableWithoutAKeyIsRead(t *testing.T) {
 
 	positions := map[string]bool{}
 	for _, m := range run.Finish() {
-		if m.Op == "read" {
+		// The other table's row is read too, if its chunk happens to follow the insert.
+		if m.Op == "read" && m.Table == "dbo.log" {
 			positions[m.Position] = true
 		}
 	}
@@ -318,5 +319,5 @@ func TestStoredSnapshotIsReadable(t *testing.T) {
 		Tables []struct{ Snapshot json.RawMessage }
 	}
 	require.NoError(t, json.Unmarshal([]byte(stored(t, pipeline)), &checkpoint))
-	assert.JSONEq(t, `{"began":"`+s.MaxLSN()+`","epoch":0,"rows":20,"key":["id"],"remaining":[{"from":"21"}]}`, string(checkpoint.Tables[0].Snapshot))
+	assert.Regexp(t, `^{"began":"`+s.MaxLSN()+`","number":"\d+","epoch":0,"rows":20,"key":\["id"],"remaining":\[{"from":"21"}]}$`, string(checkpoint.Tables[0].Snapshot))
 }

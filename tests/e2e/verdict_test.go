@@ -194,7 +194,8 @@ func TestPositionsStillRiseAfterADamagedCheckpointIsReset(t *testing.T) {
 
 func TestReplicaThatIsBehindIsWaitedFor(t *testing.T) {
 	inEveryReading(t, func(t *testing.T, r reading) {
-		s := serverWith(t, r.path, "t")
+		// Restores stand in for replicas here. A replica has its primary's recovery fork, so theirs must not show.
+		s := serverHidingForks(t, r.path, "t")
 		s.BackUp("behind")
 		s.InsertRange("t", 1, 2, 1)
 		pipeline := s.Pipeline(r.settings())

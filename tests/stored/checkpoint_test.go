@@ -213,6 +213,25 @@ func TestEveryFieldSurvives(t *testing.T) {
 			assert.Greater(t, fresh[counter], old[counter], counter)
 			delete(old, counter)
 		}
-		assert.Subset(t, fresh, old)
+		delete(old, "version")
+		assertHolds(t, fresh, old)
 	})
+}
+
+// assertHolds checks that each field of `old`, at any depth, has the same value in `fresh`.
+func assertHolds(t *testing.T, fresh, old any) {
+	switch old := old.(type) {
+	case map[string]any:
+		require.IsType(t, old, fresh)
+		for name, value := range old {
+			assertHolds(t, fresh.(map[string]any)[name], value)
+		}
+	case []any:
+		require.Len(t, fresh, len(old))
+		for i, value := range old {
+			assertHolds(t, fresh.([]any)[i], value)
+		}
+	default:
+		assert.Equal(t, old, fresh)
+	}
 }

@@ -3,9 +3,14 @@ package admin
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/receipts"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/resume"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/timeline"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
@@ -47,9 +52,13 @@ type SnapshotProgress struct {
 	Total int64 `json:"total"`
 }
 
-// Status writes nothing, and takes no lock.
-func (in Inspector) Status(ctx context.Context) (Status, error) {
+// Status takes no lock, and leaves the checkpoint as it is. It shows the tables as a run would find them once it has asked the destinations.
+func (in Inspector) Status(ctx context.Context, destinations ...link.Destination) (Status, error) {
 	stored, err := in.load(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	stored, notes, err := in.compare(ctx, stored, destinations)
 	if err != nil {
 		return Status{}, err
 	}
@@ -66,7 +75,7 @@ func (in Inspector) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 
-	status := Status{Database: v.facts.Database.Name, Tables: make([]TableStatus, len(v.plan.Tables)), Problems: v.plan.Missing}
+	status := Status{Database: v.facts.Database.Name, Tables: make([]TableStatus, len(v.plan.Tables)), Problems: slices.Concat(v.plan.Missing, notes)}
 	for _, name := range v.plan.Unready {
 		status.Problems = append(status.Problems, name+": "+resume.WaitingForCapture)
 	}
@@ -80,6 +89,28 @@ func (in Inspector) Status(ctx context.Context) (Status, error) {
 		}
 		return err
 	})
+}
+
+// compare takes the stored state back with each destination that has lost changes, and says so.
+func (in Inspector) compare(ctx context.Context, state checkpoint.State, destinations []link.Destination) (_ checkpoint.State, notes []string, err error) {
+	if len(state.Serials) == 0 {
+		return state, nil, nil
+	}
+	owner, err := in.owner(ctx, state.Database)
+	if err != nil {
+		return state, nil, err
+	}
+	for _, destination := range destinations {
+		lost, err := receipts.Lost(ctx, destination, owner, state)
+		if err != nil {
+			return state, nil, err
+		}
+		if len(lost) > 0 {
+			state = resume.GoBack(state, destination.Name(), lost, !in.Format.Stream.Unordered)
+			notes = append(notes, fmt.Sprintf("The destination %s has lost changes that it had acknowledged, as after a restore. A running input goes back with it.", destination.Name()))
+		}
+	}
+	return state, notes, nil
 }
 
 func (v *view) progressOf(ctx context.Context, t *resume.Table, retention time.Duration) (*Progress, error) {

@@ -14,6 +14,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lease"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/logging"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/receipts"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/timeline"
@@ -27,6 +28,7 @@ type Reader struct {
 	config    Config
 	keeper    *checkpoint.Keeper
 	lease     *lease.Lease
+	receipts  *receipts.Tracker
 	log, once logging.Logger
 	metrics   Metrics
 	batches   chan batch.Batch
@@ -45,11 +47,12 @@ type Reader struct {
 }
 
 // NewReader returns a Reader that reads while the lease is held.
-func NewReader(config Config, keeper *checkpoint.Keeper, lease *lease.Lease, log logging.Logger, metrics Metrics) *Reader {
+func NewReader(config Config, keeper *checkpoint.Keeper, lease *lease.Lease, receipts *receipts.Tracker, log logging.Logger, metrics Metrics) *Reader {
 	return &Reader{
 		config:    config,
 		keeper:    keeper,
 		lease:     lease,
+		receipts:  receipts,
 		log:       log,
 		once:      logging.NewOnce(log),
 		metrics:   metrics,
@@ -77,12 +80,12 @@ func (r *Reader) Run(ctx context.Context) error {
 			if err != nil {
 				return retry.Final(err)
 			}
-			origin := r.keeper.Origin()
+			origin, generation := r.keeper.Origin()
 			if origin.Generation != r.state.Generation {
 				r.state, r.begun = origin, false
 			}
 			began, batches := time.Now(), r.state.Batches
-			err = r.runSession(ctx, tenure)
+			err = r.runSession(ctx, tenure, generation)
 			if err == nil || stop.Is(err) || ctx.Err() != nil {
 				return err
 			}
@@ -91,17 +94,18 @@ func (r *Reader) Run(ctx context.Context) error {
 				recovered()
 				failures.recovered()
 			}
-			// When the lock is lost, the lease says why and does the waiting.
-			if tenure.Context.Err() == nil {
+			// When the lock is lost, the lease says why and does the waiting. A new generation is no failure.
+			if tenure.Context.Err() == nil && generation.Err() == nil {
 				return failures.count(err, r.state)
 			}
 		}
 	})
 }
 
-func (r *Reader) runSession(ctx context.Context, tenure *lease.Tenure) error {
+func (r *Reader) runSession(ctx context.Context, tenure *lease.Tenure, generation context.Context) error {
 	ctx, end := context.WithCancelCause(ctx)
 	defer context.AfterFunc(tenure.Context, func() { end(checkpoint.ErrNotHeld) })()
+	defer context.AfterFunc(generation, func() { end(checkpoint.ErrRestarted) })()
 	defer end(nil)
 	connected, hangUp := context.WithCancel(ctx)
 	client := r.config.Server.Client(connected, r.config.Policy.Connections)
@@ -125,11 +129,16 @@ func (r *Reader) runSession(ctx context.Context, tenure *lease.Tenure) error {
 		return err
 	}
 
-	delivered, err := r.keeper.AwaitAcknowledged(ctx, r.state)
-	if err == nil && !delivered {
-		return checkpoint.ErrNotHeld
+	if err := r.keeper.AwaitAcknowledged(ctx, r.state); err != nil {
+		return err
 	}
-	return err
+	if err := r.receipts.CompareAtEnd(ctx); err != nil {
+		return err
+	}
+	if generation.Err() != nil {
+		return checkpoint.ErrRestarted
+	}
+	return nil
 }
 
 // emit hands out a batch. It blocks while the output is behind.

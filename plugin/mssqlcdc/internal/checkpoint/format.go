@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -29,7 +30,8 @@ type storedState struct {
 	OpenRanges    []lsn.LSN     `json:"open_windows,omitempty"`
 	LastRangeTime time.Time     `json:"last_window_time,omitzero"`
 	// Types lists each type once, since ten thousand tables have only a few dozen.
-	Types []ColumnType `json:"types,omitempty"`
+	Types        []ColumnType `json:"types,omitempty"`
+	Destinations []string     `json:"destinations,omitempty"`
 }
 
 type storedTable struct {
@@ -41,15 +43,17 @@ type storedTable struct {
 	Delivered string        `json:"delivered"`
 	Last      *storedChange `json:"last_change,omitempty"`
 	// Columns is a hexadecimal bit field of ids. Types has, for each, an index into storedState.Types.
-	Columns    string    `json:"column_ids,omitempty"`
-	Types      []int     `json:"column_types,omitempty"`
-	Key        []string  `json:"key,omitempty"`
-	Restored   bool      `json:"restored,omitempty"`
-	WentBack   string    `json:"went_back,omitempty"`
-	Origin     lsn.LSN   `json:"origin,omitzero"`
-	Loaded     lsn.LSN   `json:"loaded,omitzero"`
-	Recounting bool      `json:"recounting,omitempty"`
-	Replay     int       `json:"replay,omitempty"`
+	Columns    string   `json:"column_ids,omitempty"`
+	Types      []int    `json:"column_types,omitempty"`
+	Key        []string `json:"key,omitempty"`
+	Restored   bool     `json:"restored,omitempty"`
+	WentBack   string   `json:"went_back,omitempty"`
+	Origin     lsn.LSN  `json:"origin,omitzero"`
+	Loaded     lsn.LSN  `json:"loaded,omitzero"`
+	Recounting bool     `json:"recounting,omitempty"`
+	Replay     int      `json:"replay,omitempty"`
+	// Serials has one for each of storedState.Destinations.
+	Serials    []int64   `json:"receipts,omitempty"`
 	AheadUntil time.Time `json:"ahead_until,omitzero"`
 	Snapshot   *Snapshot `json:"snapshot,omitempty"`
 }
@@ -71,6 +75,7 @@ func (s State) marshal(sequence uint64) ([]byte, error) {
 		Version: version, Sequence: sequence, Tenure: s.Tenure, Released: s.Released, Database: s.Database, Fork: s.Fork, LogZone: s.LogZone,
 		Epoch: s.Epoch, OpenRanges: s.OpenRanges, Tables: make([]storedTable, len(s.Tables)),
 	}
+	stored.Destinations = slices.Sorted(maps.Keys(s.Serials))
 	var types typeList
 	if len(s.OpenRanges) > 0 {
 		stored.LastRangeTime = s.LastRangeTime
@@ -83,6 +88,9 @@ func (s State) marshal(sequence uint64) ([]byte, error) {
 			Recounting: table.Recounting, Replay: table.Replay, AheadUntil: table.AheadUntil, Snapshot: table.Snapshot,
 		}
 		entry.Columns, entry.Types = types.pack(table.Columns)
+		for _, destination := range stored.Destinations {
+			entry.Serials = append(entry.Serials, s.Serials[destination][table.Table()])
+		}
 		switch {
 		case at.Finished():
 			entry.Delivered = deliveredAll
@@ -123,6 +131,12 @@ func unmarshal(raw []byte) (state State, sequence uint64, err error) {
 		table, err := entry.table(stored.Types)
 		if err != nil {
 			return State{}, 0, err
+		}
+		if len(entry.Serials) != len(stored.Destinations) {
+			return State{}, 0, errors.New("a table's receipts do not fit the destinations")
+		}
+		for i, serial := range entry.Serials {
+			state.Serials.Set(stored.Destinations[i], table.Table(), serial)
 		}
 		state.Tables = append(state.Tables, table)
 	}

@@ -21,13 +21,16 @@ const (
 	refresh = time.Minute
 )
 
+// ErrRestarted tells that a generation has ended.
+var ErrRestarted = errors.New("reading starts again from the checkpoint")
+
 // ErrNotHeld tells that the checkpoint's lock is lost, or may be.
 var ErrNotHeld = errors.New("the server has not confirmed its lock")
 
 // Keeper saves the state of the newest batch that is acknowledged along with all before it.
 type Keeper struct {
 	wake chan struct{}
-	// moved is signalled when the acknowledged state or the generation has changed.
+	// moved is signalled when the acknowledged state has changed.
 	moved chan struct{}
 
 	// mu guards the fields below, down to savedAt. It is never held during a write.
@@ -44,8 +47,11 @@ type Keeper struct {
 	id         string
 	generation int
 	// origin is the state that this generation starts from.
-	origin  State
-	savedAt time.Time
+	origin            State
+	generationContext context.Context
+	endGeneration     context.CancelFunc
+	serials           Serials
+	savedAt           time.Time
 
 	// saving guards the fields below, and so lets one write run at a time. It is taken before mu.
 	saving   sync.Mutex
@@ -68,7 +74,7 @@ type tracked struct {
 
 // NewKeeper returns a Keeper, which from now on is the store's only user.
 func NewKeeper(store *Store) *Keeper {
-	return &Keeper{store: store, wake: make(chan struct{}, 1), moved: make(chan struct{}, 1)}
+	return &Keeper{store: store, wake: make(chan struct{}, 1), moved: make(chan struct{}, 1), endGeneration: func() {}}
 }
 
 // String names the checkpoint in errors.
@@ -89,17 +95,24 @@ func (k *Keeper) TakeOver(ctx context.Context, now time.Time, holds func() bool)
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.acked == nil || !k.isOurs(state) {
-		k.generation++
-		k.acked, k.pending, k.ranges, k.epoch, k.lastSaved = nil, nil, nil, 0, state
-		signal(k.moved)
-	}
+	ours := k.isOurs(state)
 	k.tenure, k.store.mayWrite, k.saved = NextTenure(max(state.Tenure, k.tenure), now), holds, nil
-	state.Tenure, state.Generation = k.tenure, k.generation
-	if k.acked == nil {
-		k.origin = state
+	if k.acked == nil || !ours {
+		k.lastSaved = state
+		k.startGeneration(state)
 	}
+	state.Tenure, state.Generation = k.tenure, k.generation
 	return state, nil
+}
+
+// startGeneration forgets all that is under way. The caller holds k.mu.
+func (k *Keeper) startGeneration(origin State) {
+	k.endGeneration()
+	k.generation++
+	k.generationContext, k.endGeneration = context.WithCancel(context.Background())
+	origin.Generation, origin.Batches = k.generation, 0
+	k.origin, k.serials = origin, origin.Serials.Clone()
+	k.acked, k.pending, k.ranges, k.epoch = nil, nil, nil, 0
 }
 
 // isOurs reports whether no other reader has stored anything since this one did. The caller holds both locks.
@@ -114,11 +127,11 @@ func (k *Keeper) Generation() int {
 	return k.generation
 }
 
-// Origin returns the state that a reader of the current generation starts from.
-func (k *Keeper) Origin() State {
+// Origin returns the state that a reader of the current generation starts from, and a context that ends with the generation.
+func (k *Keeper) Origin() (State, context.Context) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.origin
+	return k.origin, k.generationContext
 }
 
 // NextTenure goes by the clock, so that numbers rise even after a checkpoint was deleted.
@@ -179,20 +192,19 @@ func signal(c chan<- struct{}) {
 }
 
 // AwaitAcknowledged waits until the batch with this state is acknowledged, along with all before it.
-// It returns false if the generation has ended instead. Only one goroutine may call it.
-func (k *Keeper) AwaitAcknowledged(ctx context.Context, state State) (bool, error) {
+// Only one goroutine may call it, with a ctx that ends with the generation.
+func (k *Keeper) AwaitAcknowledged(ctx context.Context, state State) error {
 	for {
 		k.mu.Lock()
-		current := state.Generation == k.generation
-		reached := k.acked != nil && k.acked.Batches >= state.Batches
+		reached := k.acked != nil && k.acked.Generation == state.Generation && k.acked.Batches >= state.Batches
 		k.mu.Unlock()
-		if !current || reached {
-			return current, nil
+		if reached {
+			return nil
 		}
 		select {
 		case <-k.moved:
 		case <-ctx.Done():
-			return false, ctx.Err()
+			return context.Cause(ctx)
 		}
 	}
 }
@@ -277,7 +289,7 @@ func (k *Keeper) flush(ctx context.Context) error {
 		k.mu.Unlock()
 		return nil
 	}
-	state := k.withAhead(*acked)
+	state := k.acknowledged()
 	k.mu.Unlock()
 
 	state.Tenure, state.Released = k.tenure, k.released

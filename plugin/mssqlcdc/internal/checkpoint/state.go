@@ -28,13 +28,16 @@ type State struct {
 	LastRangeTime time.Time
 	// RangesOpened counts the bounds ever added to OpenRanges in this run. It is not stored.
 	RangesOpened int
+	// Serials is set on a state that was loaded or is to be saved. In between, the Keeper has the current ones.
+	Serials Serials
 	// Batches counts those handed out in this generation. It is not stored.
 	Batches int
 	// Tenure is the number of the reader that stored it.
 	Tenure int64
 	// Released tells that the reader had stopped for good.
 	Released bool
-	// Generation rises in this run whenever another reader has had the checkpoint in between. It is not stored.
+	// Generation rises in this run whenever reading starts again from another state: after another reader
+	// has had the checkpoint, or a destination has gone back. Batches of an earlier one do not count. It is not stored.
 	Generation int
 }
 
@@ -88,7 +91,7 @@ type Snapshot struct {
 	// Another table's gap can raise the checkpoint's epoch in the meantime.
 	Began lsn.LSN `json:"began"`
 	// Number tells this pass from an earlier one at the same LSN. It is the server's clock, in nanoseconds.
-	Number uint64 `json:"number,omitempty"`
+	Number uint64 `json:"number,omitempty,string"`
 	Epoch  uint16 `json:"epoch"`
 	Rows   int64  `json:"rows"`
 	// Key names the columns that Remaining refers to.

@@ -12,6 +12,9 @@ import (
 // LSN is SQL Server's binary(10) log sequence number. The zero value is no LSN.
 type LSN [10]byte
 
+// First sorts before every LSN that a server has.
+var First = LSN{9: 1}
+
 // Last sorts after every LSN that a server can reach.
 var Last = LSN{0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF}
 

@@ -3,6 +3,7 @@ package lsn
 import (
 	"cmp"
 	"encoding/binary"
+	"encoding/hex"
 	"math"
 )
 
@@ -71,13 +72,25 @@ func (p Position) Compare(other Position) int {
 // Less reports whether p comes before other.
 func (p Position) Less(other Position) bool { return p.Compare(other) < 0 }
 
+const positionBytes = 27
+
 // Append appends the fixed-width text whose byte order is that of (epoch, p).
 func (p Position) Append(dst []byte, epoch uint16) []byte {
-	var raw [27]byte
+	var raw [positionBytes]byte
 	binary.BigEndian.PutUint16(raw[0:], epoch)
 	copy(raw[2:], p.LSN[:])
 	binary.BigEndian.PutUint32(raw[12:], p.Command)
 	copy(raw[16:], p.Seq[:])
 	raw[26] = p.Step
 	return appendHex(dst, raw[:])
+}
+
+// ParsePosition reads what Append wrote.
+func ParsePosition(text string) (p Position, epoch uint16, ok bool) {
+	raw, err := hex.DecodeString(text)
+	if err != nil || len(raw) != positionBytes {
+		return p, 0, false
+	}
+	p = Position{LSN: LSN(raw[2:]), Command: binary.BigEndian.Uint32(raw[12:]), Seq: LSN(raw[16:]), Step: raw[26]}
+	return p, binary.BigEndian.Uint16(raw), true
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/resume"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/timeline"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
@@ -24,7 +25,9 @@ const (
 // Server has the queries that the checks need. See sqlserver.Client.
 type Server interface {
 	resume.Server
-	Retention(ctx context.Context) (time.Duration, error)
+	resume.RetentionServer
+	AlteredSince(ctx context.Context, reading time.Time) (map[int64]time.Time, error)
+	CheckShape(ctx context.Context, s *sqlserver.Source) error
 }
 
 // Survey has the queries about all tables at once. See sqlserver.Survey.
@@ -63,10 +66,14 @@ type Monitor struct {
 	nextListing time.Time
 	// warned has when each warning that still holds was last logged.
 	warned map[string]time.Time
+	// altered is by object id.
+	altered map[int64]alteration
 }
 
 // New returns the Monitor of one session.
-func New(config Config) *Monitor { return &Monitor{config: config, warned: map[string]time.Time{}} }
+func New(config Config) *Monitor {
+	return &Monitor{config: config, warned: map[string]time.Time{}, altered: map[int64]alteration{}}
+}
 
 // Run returns when the session must end.
 func (m *Monitor) Run(ctx context.Context) (err error) {
@@ -97,7 +104,10 @@ func (m *Monitor) check(ctx context.Context, health window.Health) error {
 	if err := m.checkWindows(ctx, health.Newest.LSN); err != nil {
 		return err
 	}
-	return m.checkInstances(ctx)
+	if err := m.checkInstances(ctx); err != nil {
+		return err
+	}
+	return m.checkAltered(ctx, health)
 }
 
 func (m *Monitor) checkWindows(ctx context.Context, maxLSN lsn.LSN) error {

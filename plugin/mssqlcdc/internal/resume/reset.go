@@ -29,6 +29,7 @@ func (d *decision) reset(r Reset) {
 	}
 
 	d.raiseEpoch(reusesLSNs)
+	d.state.Serials = d.state.Serials.Clone()
 	for i, t := range chosen {
 		d.resetEntry(t, targets[i], r.To.Snapshot)
 	}
@@ -84,4 +85,8 @@ func (d *decision) resetEntry(t *Table, to checkpoint.Mark, reload bool) {
 		d.recordShape(t)
 	}
 	entry.WentBack = ""
+	// What destinations hold, or have lost, no longer matters: a person has chosen where to go on.
+	for _, serials := range d.state.Serials {
+		delete(serials, t.Was.Table())
+	}
 }

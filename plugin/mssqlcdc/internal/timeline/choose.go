@@ -49,7 +49,7 @@ func ChooseZone(clues Clues) (*time.Location, error) {
 }
 
 // age is how old the newest commit is, if the log is in the zone.
-func (c Clues) age(zone *time.Location) time.Duration { return readingAt(c.Now, zone).Sub(c.Newest) }
+func (c Clues) age(zone *time.Location) time.Duration { return ReadingAt(c.Now, zone).Sub(c.Newest) }
 
 func (c Clues) inFuture(zone *time.Location) bool { return c.age(zone) < -jitter }
 

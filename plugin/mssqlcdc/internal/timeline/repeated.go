@@ -61,7 +61,7 @@ func (t *Timeline) findSecondPass(ctx context.Context, commit sqlserver.Commit, 
 	// The history may begin in the second pass, if that is over.
 	_, second := t.clock.Instants(commit.Clock)
 	if nothingEarlier && second.Before(t.opened) {
-		hour.secondPass = lsn.LSN{}.Next()
+		hour.secondPass = lsn.First
 	}
 	return nil
 }

@@ -124,10 +124,10 @@ func (t *Timeline) FirstFrom(ctx context.Context, instant time.Time, to lsn.LSN)
 	// The server compares clock readings, which can repeat. Start safely below, and compare instants here.
 	const clockChange = 3 * time.Hour
 	margin := jitter
-	if readingAt(instant.Add(clockChange), t.zone).Sub(readingAt(instant.Add(-clockChange), t.zone)) != 2*clockChange {
+	if ReadingAt(instant.Add(clockChange), t.zone).Sub(ReadingAt(instant.Add(-clockChange), t.zone)) != 2*clockChange {
 		margin = clockChange
 	}
-	below, err := t.server.LastCommitBefore(ctx, readingAt(instant, t.zone).Add(-margin))
+	below, err := t.server.LastCommitBefore(ctx, ReadingAt(instant, t.zone).Add(-margin))
 	if err != nil {
 		return window.Point{}, err
 	}

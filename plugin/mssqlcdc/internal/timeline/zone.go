@@ -26,8 +26,8 @@ func LoadZone(name string) (*time.Location, error) {
 	return location, nil
 }
 
-// readingAt returns what a clock in the zone shows at t, labelled UTC as the driver labels a datetime.
-func readingAt(t time.Time, zone *time.Location) time.Time {
+// ReadingAt returns what a clock in the zone shows at t, labelled UTC as the driver labels a datetime.
+func ReadingAt(t time.Time, zone *time.Location) time.Time {
 	_, offset := t.In(zone).Zone()
 	return t.Add(time.Duration(offset) * time.Second).UTC()
 }
@@ -70,9 +70,9 @@ func (c *clock) Instants(reading time.Time) (first, second time.Time) {
 	}
 	second = c.after.apply(reading)
 	switch {
-	case !readingAt(second, c.zone).Equal(reading):
+	case !ReadingAt(second, c.zone).Equal(reading):
 		return first, first
-	case !readingAt(first, c.zone).Equal(reading):
+	case !ReadingAt(first, c.zone).Equal(reading):
 		return second, second
 	}
 	return first, second

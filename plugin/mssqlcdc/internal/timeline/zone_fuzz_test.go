@@ -28,7 +28,7 @@ func FuzzClockRecoversInstants(f *testing.F) {
 		clock := newClock(zone)
 		for _, seconds := range []int16{earlier, later} {
 			at := around.Add(time.Duration(seconds) * time.Second)
-			first, second := clock.Instants(readingAt(at, zone))
+			first, second := clock.Instants(ReadingAt(at, zone))
 			require.True(t, first.Equal(at) || second.Equal(at), "%s: got %s and %s for %s", zone, first, second, at)
 			require.False(t, second.Before(first))
 			for _, instant := range []time.Time{first, second} {

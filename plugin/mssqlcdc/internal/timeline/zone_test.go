@@ -30,8 +30,8 @@ func TestClockRecoversInstantsThroughAYear(t *testing.T) {
 		require.NoError(t, err)
 		clock := newClock(zone)
 		for at := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC); at.Year() == 2026; at = at.Add(17 * time.Minute) {
-			first, second := clock.Instants(readingAt(at, zone))
-			if !first.Equal(at) && !second.Equal(at) || !readingAt(first, zone).Equal(readingAt(second, zone)) {
+			first, second := clock.Instants(ReadingAt(at, zone))
+			if !first.Equal(at) && !second.Equal(at) || !ReadingAt(first, zone).Equal(ReadingAt(second, zone)) {
 				t.Fatalf("%s: got %s and %s for %s", name, first, second, at)
 			}
 		}

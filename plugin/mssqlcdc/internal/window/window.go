@@ -136,7 +136,10 @@ func sameClockReading(a, b time.Time) bool {
 func (f Facts) Explain() string {
 	at := Point{f.Checkpoint.LSN, f.Committed}
 	lost := fmt.Sprintf("%s: changes may be lost. The checkpoint is at %s, but", f.Instance, at)
-	if f.WentBack != "" {
+	switch {
+	case f.WentBack != "" && at.LSN == lsn.First:
+		lost = fmt.Sprintf("%s: changes are lost. The destination %s has gone back to before its first receipt, and", f.Instance, f.WentBack)
+	case f.WentBack != "":
 		lost = fmt.Sprintf("%s: changes are lost. The destination %s has gone back to %s, but", f.Instance, f.WentBack, at)
 	}
 	switch f.Judge() {
