@@ -186,21 +186,29 @@ func askOrGiveWay(ctx context.Context, p pool, text string, args []driver.NamedV
 	return withConn(ctx, p, func(conn *mssql.Conn) error { return query(ctx, conn, p.server.preamble()+giveWay+text, args, read) })
 }
 
-// askForRows runs a request whose reply may be long, once. An error from read ends it by closing the connection:
-// the answer to a cancel would come only behind all that is under way, which on a thin link takes longer than the driver waits.
+// drainTime is how long the rest of an abandoned reply may take. A new login would cost about as much.
+const drainTime = 100 * time.Millisecond
+
+// askForRows runs a request whose reply may be long, once. After an error from read, it closes the connection unless the rest comes
+// quickly. A cancel would be answered only behind all that is under way, which on a thin link takes longer than the driver waits.
 func askForRows(ctx context.Context, p pool, text string, args []driver.NamedValue, read func(*reply) error) error {
 	return p.lend(ctx, func(conn connection) error {
 		var abandoned error
+		var drain *time.Timer
 		err := query(ctx, conn.Conn, p.server.preamble()+text, args, func(r *reply) error {
-			if abandoned = read(r); !r.ok() {
-				abandoned = nil // the reply's own fault is the cause
-			}
-			if abandoned != nil {
-				conn.hangUp()
+			// If the reply itself is at fault, query reports that.
+			if err := read(r); err != nil && r.ok() {
+				abandoned, drain = err, time.AfterFunc(drainTime, conn.hangUp)
 			}
 			return nil
 		})
-		return cmp.Or(abandoned, err)
+		if abandoned == nil {
+			return err
+		}
+		if inTime := drain.Stop(); !inTime || err != nil {
+			conn.hangUp()
+		}
+		return abandoned
 	})
 }
 

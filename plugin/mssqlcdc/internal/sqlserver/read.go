@@ -35,7 +35,7 @@ type Row struct {
 var ErrEnough = errors.New("enough rows")
 
 // Read visits up to `limit` rows, in order, up to the transaction at `to`. It
-// starts at the rows that share from's command and seqval; the function path
+// starts at the row at `from`, or at the old row if that is an update's new one; the function path
 // cannot seek, and starts at from's transaction.
 //
 // The rows count only if Read returns nil: that proves that the window covered
@@ -46,7 +46,11 @@ func (c *Client) Read(ctx context.Context, s *Source, from lsn.Position, to lsn.
 		if request = s.statements.inside; from.Command == 0 {
 			request = s.statements.insideUnnumbered
 		}
-		more = append(more, lsnArg("seq", from.Seq), arg("command", int64(from.Command)-1))
+		operation := int64(from.Step)
+		if operation == OpAfterUpdate {
+			operation = OpBeforeUpdate
+		}
+		more = append(more, lsnArg("seq", from.Seq), arg("command", int64(from.Command)-1), arg("operation", operation))
 	}
 	if limit < math.MaxInt { // an unbounded read also waits for the output
 		defer c.server.observe("changes", time.Now())
@@ -82,6 +86,25 @@ func (c *Client) read(ctx context.Context, s *Source, request read, from lsn.Pos
 		err = c.noticeAdded(ctx, s)
 	}
 	return s.named(err)
+}
+
+// FirstCommit returns the first transaction from `from` to `to` that changes the table, or zero if none does.
+func (c *Client) FirstCommit(ctx context.Context, s *Source, from lsn.Position, to lsn.LSN) (first lsn.LSN, err error) {
+	text := selectMaxLSN + "SELECT TOP (1) c.[__$start_lsn] FROM " + s.changeRows() + " ORDER BY c.[__$start_lsn];\n" + s.statements.after
+	err = ask(ctx, c.readers, text, s.args(from, to), func(r *reply) error {
+		if err := r.reaches(to); err != nil {
+			return err
+		}
+		r.needSet()
+		if r.next() {
+			if first = r.lsn(0); first.IsZero() {
+				return window.ErrMoved // as in visitRows
+			}
+		}
+		r.needSet()
+		return s.readAfter(r, from)
+	})
+	return first, s.named(err)
 }
 
 // CheckRead does for the rows visited so far what Read does at its end, for a read that is still going on.

@@ -3,10 +3,12 @@ package sqlserver
 import (
 	"context"
 	"database/sql/driver"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/keyrange"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
@@ -27,7 +29,7 @@ func (c *Client) CountRows(ctx context.Context, s *Source) (rows int64, err erro
 }
 
 // ReadRange visits a range's rows, which are at least as new as every change up to `reached`.
-// They count only if it returns nil.
+// They come in the order of the bounded column, and count only if it returns nil. visit may end it with ErrEnough.
 func (c *Client) ReadRange(ctx context.Context, s *Source, within *keyrange.Range, reached lsn.LSN, visit func([]driver.Value) error) error {
 	defer c.server.observe("chunk", time.Now())
 	rows, values := s.keyRows(within)
@@ -37,7 +39,26 @@ func (c *Client) ReadRange(ctx context.Context, s *Source, within *keyrange.Rang
 		// Rows that share a key are in the same range. NULLs are refused when they arrive.
 		read.duplicates = "SELECT TOP (1) 1 FROM " + rows + " GROUP BY " + quoteNames(s.Key) + " HAVING COUNT(*) > 1" + planAfresh + ";\n"
 	}
-	return s.named(s.readTable(ctx, read, visit))
+	err := s.readTable(ctx, read, visit)
+	if errors.Is(err, ErrEnough) {
+		err = askOrGiveWay(ctx, c.readers, s.selectShape(), args(arg("table", s.TableID)), s.keptShape)
+	}
+	return s.named(err)
+}
+
+// RestAfter returns the part of a range that follows a row which ReadRange visited, or nil if no range can say that for sure.
+func (s *Source) RestAfter(within *keyrange.Range, row []driver.Value) *keyrange.Range {
+	// Other rows may share the value of a column that is not the whole remainder of a unique key.
+	if s.KeyUnproven || within.Column() != len(s.KeyColumns)-1 {
+		return nil
+	}
+	column := s.KeyColumns[within.Column()]
+	value, err := column.keyText(row[column.Index])
+	// Text beyond ASCII may come back to the server as another value, and rows in between would be skipped.
+	if err != nil || strings.ContainsFunc(value, func(r rune) bool { return r > unicode.MaxASCII || r == '?' }) {
+		return nil
+	}
+	return &keyrange.Range{Equal: within.Equal, After: &value, Below: within.Below}
 }
 
 // ReadAll is ReadRange for a whole table without a key. It waits for locks, since it could only start over.

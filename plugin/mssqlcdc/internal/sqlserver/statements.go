@@ -45,7 +45,8 @@ func (s *Source) buildStatements() readStatements {
 		// T-SQL cannot compare tuples, and an OR may scan. Three statements are three index seeks.
 		inside := func(sameCommand string) read {
 			return request("SET @rows = @rows - @@ROWCOUNT;\n",
-				page("c.[__$start_lsn] = @from AND c.[__$command_id] "+sameCommand+" AND c.[__$seqval] >= @seq"),
+				page("c.[__$start_lsn] = @from AND c.[__$command_id] "+sameCommand+" AND c.[__$seqval] >= @seq"+
+					" AND (c.[__$seqval] > @seq OR c.[__$operation] >= @operation)"),
 				page("c.[__$start_lsn] = @from AND c.[__$command_id] > @command"),
 				page("c.[__$start_lsn] > @from AND c.[__$start_lsn] <= @to"))
 		}
