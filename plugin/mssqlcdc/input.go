@@ -60,6 +60,10 @@ func newInput(settings settings, resources *service.Resources) *input {
 	keeper, metrics := checkpoint.NewKeeper(settings.store(resources)), newMetrics(resources.Metrics())
 	settings.reader.Server.Observe = metrics.query
 	log := resources.Logger()
+	settings.reader.Server.Warnf = log.Warnf
+	if ignored := settings.reader.Server.Ignored(); ignored != "" {
+		log.Warn(ignored)
+	}
 	in := &input{settings: settings, resources: resources, keeper: keeper, metrics: metrics, cancel: func() {}, ended: make(chan struct{}), release: func() {}}
 	in.lease = lease.New(lease.Config{
 		Server: settings.reader.Server, Keeper: keeper, StandBy: settings.reader.Policy.StopAt.IsZero(), Log: log, Standing: metrics.Standby,

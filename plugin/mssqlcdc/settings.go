@@ -76,6 +76,9 @@ func (s *settings) readServer(f *conf.Reader) {
 	f.Check(err, fieldConnectionString)
 	s.reader.Policy.Selector, err = selector.New(f.Strings(fieldCaptureInstances), f.Strings(fieldExclude), f.Strings(fieldExcludeColumns))
 	f.Check(err)
+	if err == nil {
+		f.Check(s.reader.Policy.Selector.SetKeys(f.StringListMap(fieldKeyColumns)), fieldKeyColumns)
+	}
 	if name := f.Trimmed(fieldServerTimeZone); name != "" {
 		s.reader.Policy.Zone, err = timeline.LoadZone(name)
 		f.Check(err, fieldServerTimeZone)
@@ -89,6 +92,7 @@ func (s *settings) readServer(f *conf.Reader) {
 		NetFilter:     netFilters[f.Choice(modes, fieldMode)],
 		MaxValueBytes: f.Size(1, maxSize, fieldMaxValueBytes),
 		Excludes:      s.reader.Policy.Selector.ExcludesColumn,
+		Key:           s.reader.Policy.Selector.KeyOf,
 	}
 	if s.reader.Policy.Read.NetFilter != "" {
 		if s.reader.Policy.Read.Path == sqlserver.ChangeTable {

@@ -26,6 +26,7 @@ const (
 	fieldReadFrom         = "read_from"
 	fieldServerTimeZone   = "server_time_zone"
 	fieldExcludeColumns   = "exclude_columns"
+	fieldKeyColumns       = "key_columns"
 	fieldDebezium         = "debezium"
 	fieldTopicPrefix      = "topic_prefix"
 	fieldDecimalHandling  = "decimal_handling"
@@ -95,6 +96,10 @@ Messages carry the metadata database_schema, table, operation, lsn, schema, capt
 			service.NewStringListField(fieldExcludeColumns).Default([]string{}).Advanced().
 				Description("`schema.table.column` patterns for columns that are never selected from the server.").
 				Example([]string{"dbo.Customers.Email", "*.*.password*"}),
+			service.NewAnyMapField(fieldKeyColumns).Default(map[string]any{}).Advanced().
+				Description("The key's columns for tables that are named as in `capture_instances`. An empty list means no key. Without an entry, the key is "+
+					"the capture instance's index, else the primary key, else a unique, unfiltered index on NOT NULL columns.").
+				Example(map[string]any{"dbo.Log": []string{"Id"}}),
 			service.NewStringListField(fieldNotices).Default([]string{}).Advanced().
 				Description("Extra messages: `schema` when a table's columns change, and a `heartbeat` for each table every 10 seconds. "+
 					"`gap` and `snapshot_end` are always sent in the envelope format, and in the others if listed here."),

@@ -59,3 +59,27 @@ func TestBuildThatRecordsChangesOutOfOrderIsRefusedAtStart(t *testing.T) {
 		assert.Empty(t, run.Messages())
 	})
 }
+
+func TestWaitBehindTheCaptureJobIsSaidAndEndsNoSession(t *testing.T) {
+	harness.OnBothPaths(t, func(t *testing.T, path harness.Path) {
+		harness.NeedStandIn(t, "way to hold a scan")
+		s := serverWith(t, path, "t", "u")
+		s.InsertRange("t", 1, 1, 1)
+		pipeline := s.Pipeline(settings{"connection_string": s.ReaderURL() + "&connection+timeout=4&colour=blue"})
+		running := pipeline.Start(nil)
+		running.Await(1)
+
+		release := s.HoldScan(s.Database)
+		starting := s.Pipeline(pipeline.Settings).Start(nil)
+		for _, run := range []*harness.Run{running, starting} {
+			run.AwaitLog("for a lock on the server")
+		}
+		release()
+		s.InsertRange("t", 2, 1, 1)
+		for _, run := range []*harness.Run{running, starting} {
+			assert.Equal(t, inserts(1, 2), harness.Briefs(run.Await(2)))
+			assert.NotContains(t, run.Log(), "Trying again")
+			assert.Contains(t, run.Log(), "connection_string has unknown keywords (1)")
+		}
+	})
+}

@@ -70,6 +70,19 @@ func (r *Reader) StringMap(path ...string) map[string]string {
 	return texts
 }
 
+// StringListMap returns an object of lists of texts.
+func (r *Reader) StringListMap(path ...string) map[string][]string {
+	fields, err := r.parsed.FieldAnyMap(path...)
+	r.Check(err, path...)
+	lists := map[string][]string{}
+	for name, field := range fields {
+		if lists[name], err = field.FieldStringList(); err != nil {
+			r.Check(fmt.Errorf("%q must have a list of texts, such as [a, b]", name), path...)
+		}
+	}
+	return lists
+}
+
 // Bool returns a boolean.
 func (r *Reader) Bool(path ...string) bool {
 	value, err := r.parsed.FieldBool(path...)

@@ -75,6 +75,9 @@ func (in Inspector) Check(ctx context.Context) ([]Finding, Subject) {
 	client, done := in.connect(ctx)
 	defer done()
 	v, err := look(ctx, client, stored, in.Policy)
+	if ignored := in.Server.Ignored(); ignored != "" {
+		found.add(Warning, "connection", "%s", ignored)
+	}
 	if v.facts.Database.Name != "" {
 		found.addConnection(in.Server, v.facts.Database)
 	}
@@ -154,7 +157,10 @@ func (in Inspector) checkTables(ctx context.Context, v *view, found *findings) (
 		return nil // what fails is a finding
 	})
 	*found = append(*found, slices.Concat(byTable...)...)
-	found.failed("exclude_columns", v.plan.ColumnsErr)
+	if err := v.plan.ColumnsErr; err != nil {
+		field, _, _ := strings.Cut(err.Error(), ":") // exclude_columns or key_columns
+		found.failed(field, err)
+	}
 	found.add(Note, "blind spots", "CDC does not record partition switches. Row-level security hides rows from snapshots, and shows here only "+
 		"if this login may see the policy.")
 	for _, encoder := range encoders {
@@ -190,7 +196,7 @@ func (in Inspector) checkTable(ctx context.Context, v *view, t *resume.Table, fo
 
 	if len(source.Key) == 0 {
 		found.add(Warning, name, "without a key, its snapshot cannot resume, and rows that change meanwhile take another scan. "+
-			"Add a primary key, or name a unique index in a new instance: %s", source.SecondInstance(", @index_name = N'<index>'"))
+			"Add a primary key or a unique index on NOT NULL columns, or name its key in key_columns.")
 	} else if source.Path == sqlserver.Function {
 		level := Warning
 		if source.NetChanges {

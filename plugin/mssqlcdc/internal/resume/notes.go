@@ -35,17 +35,21 @@ func (t *Table) AllNotes(head lsn.LSN) []Note {
 	}
 	if len(source.Uncaptured) > 0 && t.newest().Name == source.Name {
 		warn("the capture instance %s lacks the columns %s. To capture them, name the table in capture_instances and run: %s",
-			source.Name, strings.Join(source.Uncaptured, ", "), source.SecondInstance(""))
+			source.Name, strings.Join(source.Uncaptured, ", "), source.SecondInstance())
+	}
+	for _, warning := range source.KeyWarnings() {
+		warn("%s", warning)
 	}
 	if source.Traits.Partitioned {
-		warn("it is partitioned, and rows that are switched in or out are not captured. To forbid that, create the instance anew: %s",
-			source.SecondInstance(", @allow_partition_switch = 0"))
+		warn("it is partitioned, and rows that are switched in or out are not captured. This login cannot see whether the instance forbids switches. "+
+			"If it does not, create one that does: %s", source.SecondInstanceWithoutSwitches())
 	}
 	if source.Traits.RowSecurity {
 		warn("it has row-level security, so a snapshot sees only the rows that %s may. Exempt that user in the policy's predicate.", sqlserver.QuoteName(source.Database.User))
 	}
 	if len(source.Traits.Masked) > 0 {
-		warn("the columns %s are masked, and arrive so unless you run: %s", strings.Join(source.Traits.Masked, ", "), source.Database.GrantUnmask())
+		warn("the columns %s are masked, and arrive so. To lift every mask in the database for this login, run: %s",
+			strings.Join(source.Traits.Masked, ", "), source.Database.GrantUnmask())
 	}
 	if head.Less(source.Start) {
 		note(source.Name, "%s", WaitingForCapture)

@@ -14,7 +14,10 @@ import (
 )
 
 // Selector picks the capture instances that the config names.
-type Selector struct{ include, exclude, columns []pattern }
+type Selector struct {
+	include, exclude, columns []pattern
+	keys                      []keyEntry
+}
 
 // New parses capture_instances, exclude and exclude_columns.
 func New(include, exclude, excludeColumns []string) (*Selector, error) {

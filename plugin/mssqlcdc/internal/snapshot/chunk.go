@@ -110,12 +110,20 @@ func (s *Loader) readChunk(ctx context.Context, c chunk, at, reached lsn.LSN) ba
 	position := lsn.Snapshot(l.lsnAt(at), l.found.Number)
 	writer := l.encoder.NewWriter(nil)
 	read := make(chan error, 1)
+	// unread is set, before read is sent, if the chunk has ended early because its rows are far larger than the estimate.
+	var unread *keyrange.Range
 	s.config.Go(func() {
 		err := s.config.Server.ReadRange(ctx, l.source, c.own, reached, func(values []driver.Value) error {
 			if writer.Bytes > 4*chunkBytes {
 				return errChunkTooLarge
 			}
-			return writer.AddRead(values, position)
+			if err := writer.AddRead(values, position); err != nil || writer.Bytes <= 4*chunkBytes {
+				return err
+			}
+			if unread = l.source.RestAfter(c.own, values); unread != nil {
+				return sqlserver.ErrEnough
+			}
+			return nil
 		})
 		l.rowSize.Observe(writer.Bytes, len(writer.Messages))
 		s.limiter.ReserveN(time.Now(), max(0, min(len(writer.Messages)-c.paid, s.mostChunkRows())))
@@ -125,6 +133,9 @@ func (s *Loader) readChunk(ctx context.Context, c chunk, at, reached lsn.LSN) ba
 	return func(ctx context.Context, batches *batch.Batcher) error {
 		again := pendingRange{load: l, rows: c.own}
 		switch err := <-read; {
+		case err == nil && unread != nil:
+			s.ranges.putBack(pendingRange{load: l, rows: unread})
+			return s.add(ctx, batches, l, writer.Messages, c.whole, append([]*keyrange.Range{unread}, c.rest...))
 		case err == nil:
 			return s.add(ctx, batches, l, writer.Messages, c.whole, c.rest)
 		case sqlserver.Blocked(err):

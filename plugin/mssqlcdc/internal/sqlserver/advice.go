@@ -30,16 +30,19 @@ func (i Instance) Drop() string {
 }
 
 // SecondInstance returns the statements that create an instance like this one, with the columns that were added since,
-// and let our user read it in the same way. moreArguments are for sp_cdc_enable_table, each behind a comma.
-func (s *Source) SecondInstance(moreArguments string) string {
-	return s.secondInstance(s.NetChanges, moreArguments)
+// and let our user read it in the same way.
+func (s *Source) SecondInstance() string { return s.secondInstance(s.NetChanges, "") }
+
+// SecondInstanceWithoutSwitches is SecondInstance for one that forbids partition switches.
+func (s *Source) SecondInstanceWithoutSwitches() string {
+	return s.secondInstance(s.NetChanges, ", @allow_partition_switch = 0")
 }
 
 func (s *Source) secondInstance(netChanges bool, moreArguments string) string {
 	var statements []string
-	if s.sibling != "" {
+	if s.Sibling != "" {
 		statements = append(statements, "/* A table can have only two instances, so this drops the other. Check that nothing reads it. */",
-			Instance{Name: s.sibling, Schema: s.Schema, Table: s.Table}.Drop())
+			Instance{Name: s.Sibling, Schema: s.Schema, Table: s.Table}.Drop())
 	}
 
 	role, net := "NULL", 0
@@ -125,7 +128,7 @@ func planSuccessors(instances []Instance) {
 		instance := &instances[i]
 		for _, name := range byTable[instance.TableID] {
 			if name != instance.Name {
-				instance.sibling = name
+				instance.Sibling = name
 			}
 		}
 		// dbo_t_2 is followed by dbo_t_3, unless the table itself is called t_2.

@@ -34,7 +34,7 @@ func TestEachInstanceGetsAFreeNameOfLegalLength(t *testing.T) {
 	planSuccessors(instances)
 	var names, siblings []string
 	for _, instance := range instances {
-		names, siblings = append(names, instance.freeName), append(siblings, instance.sibling)
+		names, siblings = append(names, instance.freeName), append(siblings, instance.Sibling)
 	}
 	assert.Equal(t, []string{"dbo_t_3", "DBO_T_2_2", "dbo_u_3", "dbo_u_4", long + "_2", long + "_3"}, names)
 	assert.Equal(t, []string{"", "", "dbo_u_2", "dbo_u", "", ""}, siblings)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
 )
 
 // The capture job keeps its locks for a whole scan, which a large transaction can stretch to minutes. A request
@@ -39,10 +41,8 @@ func (s *Server) repeatWhileBlocked(ctx context.Context, repeatable func() bool,
 		case s.Warnf != nil && waited >= s.patience.base:
 			s.warnOfWait(waited)
 		}
-		select {
-		case <-time.After(blockedPause):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := retry.Sleep(ctx, blockedPause); err != nil {
+			return err
 		}
 	}
 }

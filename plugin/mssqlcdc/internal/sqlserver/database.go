@@ -83,10 +83,11 @@ type Instance struct {
 	Role string
 	// Key names the columns of its index.
 	Key []string
+	// Sibling names the table's other instance, if it has two.
+	Sibling string
 
-	filegroup string
-	// sibling is the table's other instance, if it has two, and freeName a name for its next.
-	sibling, freeName string
+	// freeName is a name for the table's next instance.
+	filegroup, freeName string
 }
 
 // QuotedTable returns the source table's name for use in T-SQL.

@@ -20,12 +20,3 @@ func (c *Client) CountChanges(ctx context.Context, s *Source, from, to lsn.LSN) 
 	})
 	return count, s.named(err)
 }
-
-// Traits looks a table up in the catalog.
-func (c *Client) Traits(ctx context.Context, instance Instance) (Traits, error) {
-	s, err := c.Describe(ctx, Database{}, instance, ReadOptions{Path: Auto, Excludes: func(_, _, _ string) bool { return false }})
-	if err != nil {
-		return Traits{}, err
-	}
-	return s.Traits, nil
-}

@@ -23,9 +23,9 @@ func (s *Spans) merge(ctx context.Context, next *span, batches *batch.Batcher) e
 	}
 	heap.Init(&open)
 
-	bytes := 0
+	bytes, added := 0, 0
 	add := func(ctx context.Context, message format.Message) error {
-		bytes += len(message.Body)
+		bytes, added = bytes+len(message.Body), added+1
 		return batches.AddChange(ctx, message)
 	}
 	for len(open) > 0 {
@@ -35,7 +35,9 @@ func (s *Spans) merge(ctx context.Context, next *span, batches *batch.Batcher) e
 			err = add(ctx, c.page.messages[0])
 			c.page.messages = c.page.messages[1:]
 		} else {
+			bytesBefore, addedBefore := bytes, added
 			err = c.table.ChangesError(readLarge(ctx, c.server, c.table, c.page.large, next.timeOf, add))
+			c.rowSize.Observe(bytes-bytesBefore, added-addedBefore)
 			c.page.large = lsn.LSN{}
 		}
 		if err != nil {

@@ -16,6 +16,7 @@ import (
 type Server interface {
 	Read(ctx context.Context, s *sqlserver.Source, from lsn.Position, to lsn.LSN, limit int, visit func(*sqlserver.Row) error) error
 	ReadNet(ctx context.Context, s *sqlserver.Source, from, to lsn.LSN, ghosts bool, visit func(*sqlserver.Row) error) error
+	FirstCommit(ctx context.Context, s *sqlserver.Source, from lsn.Position, to lsn.LSN) (lsn.LSN, error)
 	CheckRead(ctx context.Context, s *sqlserver.Source, from lsn.Position, to lsn.LSN) error
 	InsertsBeforeDelete(ctx context.Context, s *sqlserver.Source, at lsn.LSN) (bool, error)
 	SurvivingKeys(ctx context.Context, s *sqlserver.Source, at lsn.LSN, visit func([]driver.Value) error) error

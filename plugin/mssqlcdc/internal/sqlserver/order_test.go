@@ -21,7 +21,7 @@ func TestInsertsBeforeDeleteUnderOddNames(t *testing.T) {
 	client := server.Client(t.Context(), 1)
 	defer client.Close()
 
-	inDoubt := func(transaction string) bool {
+	insertsFirst := func(transaction string) bool {
 		s.Commit(transaction, name)
 		instances, at, err := client.Instances(t.Context(), sqlserver.Database{})
 		require.NoError(t, err)
@@ -32,6 +32,6 @@ func TestInsertsBeforeDeleteUnderOddNames(t *testing.T) {
 		require.NoError(t, err)
 		return found
 	}
-	assert.False(t, inDoubt("INSERT %s VALUES (1), (2)"))
-	assert.True(t, inDoubt("UPDATE %[1]s SET %[1]s = %[1]s + 1"))
+	assert.False(t, insertsFirst("INSERT %s VALUES (1), (2)"))
+	assert.True(t, insertsFirst("UPDATE %[1]s SET %[1]s = %[1]s + 1"))
 }

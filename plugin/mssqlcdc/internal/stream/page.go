@@ -1,0 +1,153 @@
+package stream
+
+import (
+	"context"
+	"math"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
+)
+
+const (
+	// updateRows is the least that a page needs to hold one change.
+	updateRows = 2
+	// leastTransactionRows keeps most transactions from counting as large when a table's share of the span is small.
+	leastTransactionRows = 8
+	// hugeRowBytes is where reading a row twice, to find the end of its transaction, costs more than another request.
+	hugeRowBytes = 1 << 20
+)
+
+// pageSize is how much to ask for, and when to stop because the rows are far larger than the estimate.
+type pageSize struct{ rows, mostBytes int }
+
+func (c *cursor) pageSize(leastRows int) pageSize {
+	budget, rowBytes := c.span.pageBytes(), c.rowSize.Estimate()
+	rows := max(budget/rowBytes, leastRows)
+	return pageSize{rows: rows, mostBytes: 2 * max(budget, min(rows, updateRows)*rowBytes)}
+}
+
+// fetch reads one page, which ends where the next read can start.
+func (c *cursor) fetch(ctx context.Context, from lsn.Position, reach int) (p page, err error) {
+	switch source := c.table.Source; {
+	case source.Path == sqlserver.ChangeTable && !source.KeyUnproven:
+		p, err = c.fetchChanges(ctx, from)
+	case source.Path == sqlserver.Function && c.rowSize.Estimate() > hugeRowBytes:
+		p, err = c.findLarge(ctx, from)
+	default:
+		p, err = c.fetchTransactions(ctx, lsn.Before(from.Needs()), reach)
+	}
+	p.messages = c.table.Unsent(p.messages)
+	return p, err
+}
+
+// fetchChanges ends behind any whole change, since the change table can be read from any row.
+func (c *cursor) fetchChanges(ctx context.Context, from lsn.Position) (page, error) {
+	size, writer := c.pageSize(updateRows), c.table.NewWriter(c.span.timeOf)
+	var next lsn.Position
+	rows, full := 0, false
+	err := c.server.Read(ctx, c.table.Source, from, c.span.to, size.rows, func(row *sqlserver.Row) error {
+		rows++
+		full = rows == size.rows
+		if err := writer.Add(row); err != nil || row.Position.Step == sqlserver.OpBeforeUpdate {
+			return err
+		}
+		next = row.Position
+		next.Step++
+		if writer.Bytes > size.mostBytes && !full {
+			full = true
+			return sqlserver.ErrEnough
+		}
+		return nil
+	})
+	if err != nil {
+		return page{}, err
+	}
+	c.rowSize.Observe(writer.Bytes, rows)
+	if full {
+		return page{messages: writer.Messages, next: next}, nil
+	}
+	return page{messages: writer.Messages, next: lsn.After(c.span.to)}, writer.End()
+}
+
+// findLarge gives the table's next transaction to readLarge, without reading any of it.
+func (c *cursor) findLarge(ctx context.Context, from lsn.Position) (page, error) {
+	first, err := c.server.FirstCommit(ctx, c.table.Source, from, c.span.to)
+	if first.IsZero() {
+		return page{next: lsn.After(c.span.to)}, err
+	}
+	return page{large: first, next: lsn.After(first)}, err
+}
+
+// fetchTransactions ends between two transactions: the function can start nowhere else, and only a whole one can be put in order.
+func (c *cursor) fetchTransactions(ctx context.Context, from lsn.Position, reach int) (page, error) {
+	to, firstCommit := c.span.to, c.span.index(from.LSN)
+	if reach > 0 && firstCommit+reach < len(c.span.commits) {
+		to = c.span.commits[firstCommit+reach-1].LSN
+	}
+	read, err := c.readTransactions(ctx, from, to, c.pageSize(leastTransactionRows))
+	switch {
+	case err != nil:
+		return page{}, err
+	case read.unfinished.IsZero():
+		return page{messages: read.whole, next: lsn.After(to), reach: 2 * reach}, c.putInOrder(ctx, read.whole)
+	case len(read.whole) > 0:
+		// The function sorts its whole range for every page, so ask for no more than fits.
+		reach = max(1, (c.span.index(read.unfinished)-firstCommit)*3/4)
+		return page{messages: read.whole, next: lsn.Before(read.unfinished), reach: reach}, c.putInOrder(ctx, read.whole)
+	case c.table.Source.Path == sqlserver.ChangeTable:
+		return c.fetchLarge(ctx, read.unfinished)
+	}
+	return page{large: read.unfinished, next: lsn.After(read.unfinished), reach: 1}, nil
+}
+
+// fetchLarge holds one transaction of the change table in memory, if it can, to look for rows that share a key.
+func (c *cursor) fetchLarge(ctx context.Context, at lsn.LSN) (page, error) {
+	read, err := c.readTransactions(ctx, lsn.Before(at), at, pageSize{rows: math.MaxInt, mostBytes: maxReorderBytes})
+	switch {
+	case err != nil:
+		return page{}, err
+	case read.unfinished.IsZero():
+		return page{messages: read.whole, next: lsn.After(at)}, c.putInOrder(ctx, read.whole)
+	}
+	return page{large: at, next: lsn.After(at)}, requireNoDuplicates(c.table, read.partial)
+}
+
+// transactions are the messages of a read: those of whole transactions, and those of the unfinished one, if any.
+type transactions struct {
+	whole, partial []format.Message
+	unfinished     lsn.LSN
+}
+
+func (c *cursor) readTransactions(ctx context.Context, from lsn.Position, to lsn.LSN, size pageSize) (transactions, error) {
+	writer := c.table.NewWriter(c.span.timeOf)
+	writer.Identify = writer.Identify || c.table.Source.Path == sqlserver.ChangeTable
+	var last lsn.LSN
+	rows, whole, cutShort := 0, 0, false
+	err := c.server.Read(ctx, c.table.Source, from, to, size.rows, func(row *sqlserver.Row) error {
+		if row.Position.LSN != last {
+			last, whole = row.Position.LSN, len(writer.Messages)
+		}
+		cutShort = writer.Bytes > size.mostBytes
+		if cutShort {
+			return sqlserver.ErrEnough
+		}
+		rows++
+		return writer.Add(row)
+	})
+	if err != nil {
+		return transactions{}, err
+	}
+	c.rowSize.Observe(writer.Bytes, rows)
+	if cutShort || rows == size.rows {
+		return transactions{whole: writer.Messages[:whole], partial: writer.Messages[whole:], unfinished: last}, nil
+	}
+	return transactions{whole: writer.Messages}, writer.End()
+}
+
+func (c *cursor) putInOrder(ctx context.Context, messages []format.Message) error {
+	if c.table.Source.Path == sqlserver.ChangeTable {
+		return separateDuplicates(c.table, messages)
+	}
+	return restoreOrder(ctx, c.server, c.table, messages)
+}
