@@ -1,6 +1,7 @@
 package sqlserver
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -83,7 +84,7 @@ func (s *Source) named(err error) error {
 	if _, final := errors.AsType[*stop.Error](err); final || err == nil {
 		return err
 	}
-	return fmt.Errorf("%s.%s (%s): %w", s.Schema, s.Table, s.Name, err)
+	return cmp.Or(s.explainFailedCondition(err), fmt.Errorf("%s.%s (%s): %w", s.Schema, s.Table, s.Name, err))
 }
 
 // raised reports whether the server refused a statement with one of the numbers.

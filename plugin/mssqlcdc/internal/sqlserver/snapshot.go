@@ -63,7 +63,7 @@ func (s *Source) RestAfter(within *keyrange.Range, row []driver.Value) *keyrange
 
 // ReadAll is ReadRange for a whole table without a key. It waits for locks, since it could only start over.
 func (c *Client) ReadAll(ctx context.Context, s *Source, reached lsn.LSN, visit func([]driver.Value) error) error {
-	read := tableRead{pool: c.side, settings: "SET DEADLOCK_PRIORITY LOW;\n", beforeRows: "SET LOCK_TIMEOUT -1;\n", rows: s.rangeRows(), reached: reached}
+	read := tableRead{pool: c.side, settings: "SET DEADLOCK_PRIORITY LOW;\n", beforeRows: "SET LOCK_TIMEOUT -1;\n", rows: s.wantedRows(), reached: reached}
 	visitedAny := false
 	return s.named(c.server.repeatWhileBlocked(ctx, func() bool { return !visitedAny }, func() error {
 		return s.readTable(ctx, read, func(values []driver.Value) error {
@@ -86,6 +86,9 @@ type tableRead struct {
 }
 
 func (s *Source) readTable(ctx context.Context, read tableRead, visit func([]driver.Value) error) error {
+	if s.badCondition != nil {
+		return s.badCondition
+	}
 	text := s.settings() + read.settings + selectMaxLSN + s.selectShape() +
 		read.beforeRows + "SELECT " + s.selectList() + " FROM " + read.rows + ";\n" + read.duplicates + s.selectShape()
 	return askForRows(ctx, read.pool, text, append(read.values, arg("table", s.TableID)), func(r *reply) error {
@@ -126,6 +129,7 @@ func (s *Source) keyRows(within *keyrange.Range) (rows string, values []driver.N
 }
 
 func (s *Source) keyConditions(within *keyrange.Range) (conditions []string, values []driver.NamedValue) {
+	conditions = slices.Clone(s.conditions)
 	compare := func(i int, operator string, value *string) {
 		if value != nil {
 			name := fmt.Sprint("k", len(values))

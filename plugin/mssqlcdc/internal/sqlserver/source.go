@@ -83,7 +83,10 @@ type Source struct {
 	firstAdded int64
 	described  time.Time
 	// nextHistoryAge is how long after described noticeAdded asks again. Nothing else changes once a Source is returned.
-	nextHistoryAge atomic.Int64
+	nextHistoryAge *atomic.Int64
+	// conditions are what rows must meet, each in parentheses. badCondition tells why Where refused one.
+	conditions   []string
+	badCondition error
 
 	// incomplete has the columns that completeValues works on, and nullableKey those that requireKey does.
 	incomplete, nullableKey []Column
@@ -112,7 +115,7 @@ type ReadOptions struct {
 
 // Describe finds out how to read an instance, and so proves that the login may.
 func (c *Client) Describe(ctx context.Context, db Database, instance Instance, options ReadOptions) (*Source, error) {
-	s := &Source{Instance: instance, Database: db, options: options, firstAdded: noneAdded, described: time.Now()}
+	s := &Source{Instance: instance, Database: db, options: options, firstAdded: noneAdded, described: time.Now(), nextHistoryAge: new(atomic.Int64)}
 	if err := c.describe(ctx, s); err != nil {
 		return nil, s.explain(err)
 	}
