@@ -7,6 +7,8 @@ import (
 	_ "github.com/redpanda-data/benthos/v4/public/components/pure/extended"
 
 	// Our outputs, caches and metrics exporter.
+	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/file"
+	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/http"
 	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/kafka"
 	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/postgres"
 	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/prometheus"

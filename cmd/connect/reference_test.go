@@ -24,7 +24,7 @@ func TestReferenceIsCurrent(t *testing.T) {
 		names []string
 	}{
 		{environment.WalkInputs, []string{"mssql_cdc"}},
-		{environment.WalkOutputs, []string{"cdc_kafka", "cdc_postgres", "cdc_s3"}},
+		{environment.WalkOutputs, []string{"cdc_file", "cdc_http", "cdc_kafka", "cdc_postgres", "cdc_s3"}},
 		{environment.WalkCaches, []string{"postgres", "redis"}},
 		{environment.WalkMetrics, []string{"prometheus"}},
 	} {

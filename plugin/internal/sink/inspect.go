@@ -3,6 +3,7 @@ package sink
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
 
@@ -28,3 +29,13 @@ func RegisterInspector(output string, open OpenInspector) { inspectors[output] =
 
 // InspectorFor returns nil unless the output is one of ours, and part of this build.
 func InspectorFor(output string) OpenInspector { return inspectors[output] }
+
+// CheckEnvelopes refuses tables whose messages are not envelopes, for an output that needs those.
+func CheckEnvelopes(tables []change.Table) error {
+	for _, table := range tables {
+		if format := table.Stream.Format; format != change.Envelope {
+			return fmt.Errorf("the input sends format: %s, and this output needs format: envelope", format)
+		}
+	}
+	return nil
+}

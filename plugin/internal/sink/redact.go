@@ -2,6 +2,8 @@ package sink
 
 import (
 	"cmp"
+	"errors"
+	"net"
 	"net/url"
 	"regexp"
 	"slices"
@@ -20,6 +22,18 @@ var strayAt = regexp.MustCompile(`^[a-zA-Z][\w+.-]*://[^?]*[@/][^?]*@`)
 // HasStrayAt reports whether a URL's password seems to have a bare @ or /.
 // Part of it would pass for the host or the path, which errors quote.
 func HasStrayAt(address string) bool { return strayAt.MatchString(address) }
+
+// NetworkCause returns a failed request's error without the URL, which may hold a token,
+// and without the local port, which would make each attempt's error differ from the last.
+func NetworkCause(err error) error {
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err
+	}
+	if withPorts, ok := errors.AsType[*net.OpError](err); ok {
+		err = withPorts.Err
+	}
+	return err
+}
 
 // Secrets are texts that no error may hold, such as a password that a server echoes.
 type Secrets []string

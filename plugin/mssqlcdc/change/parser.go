@@ -40,10 +40,19 @@ func (p *Parser) Table(message Message) (*Table, error) {
 		return nil, err
 	}
 	table := p.last.table
-	if err := message.GetError(); err != nil {
-		return table, fmt.Errorf("%s: a processor failed on the message, so it is not written: %s", table, quotedValue.ReplaceAllString(err.Error(), "…"))
+	if err := ProcessorError(message); err != nil {
+		return table, fmt.Errorf("%s: %w", table, err)
 	}
 	return table, nil
+}
+
+// ProcessorError returns an error, with no values in it, if a processor has failed on a message of any shape.
+func ProcessorError(message Message) error {
+	err := message.GetError()
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("a processor failed on the message, so it is not written: %s", quotedValue.ReplaceAllString(err.Error(), "…"))
 }
 
 // quotedValue starts where an error may quote the data that a mask was meant to hide: at a quote or bracket, other than "(line 3)".

@@ -6,6 +6,7 @@ import (
 	"github.com/redpanda-data/benthos/v4/public/service"
 	"github.com/tidwall/gjson"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
@@ -16,6 +17,9 @@ var positionText = regexp.MustCompile(`^[0-9A-F]{54}$`)
 // It also works on a message that change.Parser refuses.
 func Locate(message *service.Message) (table *change.Table, position string) {
 	table, _ = new(change.Parser).Table(message)
+	if origin := link.OriginOf(message.Context()); origin != nil {
+		return table, origin.Position
+	}
 	body, _ := message.AsBytes()
 	if text := gjson.GetBytes(body, "position").Str; positionText.MatchString(text) {
 		position = text
@@ -27,4 +31,21 @@ func Locate(message *service.Message) (table *change.Table, position string) {
 func RefuseMessage(message *service.Message, cause error) *Error {
 	table, position := Locate(message)
 	return Refuse(table, position, cause)
+}
+
+// Bodies returns the bytes of a batch's messages, for an output that takes any shape. It stops at the
+// first message that must not be written, and returns its refusal beside the bodies ahead of it.
+func Bodies(batch service.MessageBatch) ([][]byte, error) {
+	bodies := make([][]byte, 0, len(batch))
+	for _, message := range batch {
+		if err := change.ProcessorError(message); err != nil {
+			return bodies, RefuseMessage(message, err)
+		}
+		body, err := message.AsBytes()
+		if err != nil {
+			return bodies, RefuseMessage(message, err)
+		}
+		bodies = append(bodies, body)
+	}
+	return bodies, nil
 }
