@@ -3,22 +3,27 @@ package s3
 import (
 	"bytes"
 	"context"
-	"errors"
+	"crypto/md5"
+	"encoding/base64"
 	"fmt"
+	"io"
+	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/smithy-go"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 )
 
-// bucket stores objects. It needs no permission but s3:PutObject.
+// bucket stores objects.
 type bucket struct {
 	client  *s3.Client
 	name    string
 	timeout time.Duration
+	secrets sink.Secrets
 	// hangUp closes its connections.
 	hangUp context.CancelFunc
 }
@@ -54,40 +59,55 @@ func newBucket(s settings) (*bucket, error) {
 		hangUp()
 		return nil, fmt.Errorf("the bucket's region is unknown; set %s or AWS_REGION", fieldRegion)
 	}
-	return &bucket{client: client, name: s.bucket, timeout: s.timeout, hangUp: hangUp}, nil
+	return &bucket{client: client, name: s.bucket, timeout: s.timeout, secrets: sink.Secrets{s.secret, s.token}, hangUp: hangUp}, nil
 }
 
-func (b *bucket) put(ctx context.Context, key, contentType string, body []byte) error {
+func (b *bucket) url(key string) string { return "s3://" + b.name + "/" + key }
+
+// upload returns a request with Content-MD5, the one checksum that every store verifies.
+func (b *bucket) upload(key, contentType string, body []byte) *s3.PutObjectInput {
+	sum := md5.Sum(body)
+	return &s3.PutObjectInput{
+		Bucket: &b.name, Key: &key, ContentType: &contentType, Body: bytes.NewReader(body),
+		ContentMD5: new(base64.StdEncoding.EncodeToString(sum[:])),
+	}
+}
+
+func (b *bucket) put(ctx context.Context, upload *s3.PutObjectInput) error {
 	ctx, cancel := context.WithTimeout(ctx, b.timeout)
 	defer cancel()
-	_, err := b.client.PutObject(ctx, &s3.PutObjectInput{Bucket: &b.name, Key: &key, ContentType: &contentType, Body: bytes.NewReader(body)})
-	if refusal, answered := errors.AsType[smithy.APIError](err); answered {
-		// The SDK's wrapping buries the store's answer behind request IDs.
-		err = refusal
-	}
-	if err != nil {
-		return fmt.Errorf("uploading s3://%s/%s: %w; %s", b.name, key, err, remedy(err))
-	}
-	return nil
+	_, err := b.client.PutObject(ctx, upload)
+	return err
 }
 
-func remedy(err error) string {
-	if errors.Is(err, context.DeadlineExceeded) {
-		return "if the store is only slow, raise " + fieldTimeout
+// get returns the start of a small object.
+func (b *bucket) get(ctx context.Context, key string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, b.timeout)
+	defer cancel()
+	object, err := b.client.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: &key}, func(o *s3.Options) {
+		// The SDK would print a warning for each object that has no checksum of its newer kinds.
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+	})
+	if err != nil {
+		return nil, err
 	}
-	refusal, answered := errors.AsType[smithy.APIError](err)
-	if !answered {
-		return "check the endpoint, the network and that there are credentials"
+	defer object.Body.Close()
+	return io.ReadAll(io.LimitReader(object.Body, 64<<10))
+}
+
+// probe learns whether an upload would be allowed, and stores nothing: the store checks the login first, and then finds the checksum wrong.
+func (b *bucket) probe(ctx context.Context, key string) error {
+	upload := b.upload(key, "text/plain", []byte("a"))
+	upload.Body = strings.NewReader("b")
+	err := b.put(ctx, upload)
+	if err == nil {
+		// This store verifies no checksums. Readers pass over the object if the login may not remove it.
+		ctx, cancel := context.WithTimeout(ctx, b.timeout)
+		defer cancel()
+		_, _ = b.client.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.name, Key: &key})
 	}
-	switch refusal.ErrorCode() {
-	case "NoSuchBucket":
-		return "create the bucket, or correct its name"
-	case "AccessDenied":
-		return "grant s3:PutObject on the prefix"
-	case "InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken":
-		return "check the credentials"
-	case "PermanentRedirect", "AuthorizationHeaderMalformed":
-		return "set " + fieldRegion + " to the bucket's"
+	if code := errorCode(err); code == "BadDigest" || code == "InvalidDigest" {
+		return nil
 	}
-	return "it is tried again"
+	return err
 }

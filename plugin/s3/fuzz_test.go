@@ -26,7 +26,7 @@ func FuzzEachNameIsOneFolder(f *testing.F) {
 				return // no name on a server
 			}
 		}
-		o := object{partition: partition{&change.Table{Database: database, Schema: schema, Name: name}, "2027-01-02"}, firstPosition: position}
+		o := object{partition: partition{table: &change.Table{Database: database, Schema: schema, Name: name}, date: "2027-01-02"}, firstPosition: position}
 		folders := strings.Split(o.key("lake", ".jsonl", nil), "/")
 		require.Len(t, folders, 6)
 		require.Equal(t, []string{"lake", "cdc_date=2027-01-02"}, []string{folders[0], folders[4]})

@@ -2,13 +2,15 @@ package s3
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+	"github.com/redpanda-data/benthos/v4/public/service"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/lines"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
@@ -33,6 +35,7 @@ func linesFormat(compression string) (format, error) {
 	default:
 		return f, fmt.Errorf("%s: JSON lines take none, gzip or zstd, not %q", fieldCompression, compression)
 	}
+	f.name = linesName
 	f.newFile = func(*change.Table) file { return &linesFile{compress: compress} }
 	return f, nil
 }
@@ -50,26 +53,26 @@ func gzipped(text []byte) ([]byte, error) {
 	return packed.Bytes(), err
 }
 
-// linesFile has each message as it is, on a line.
+// linesFile has each message on a line: as it is, and for a table without a key with its tally.
 type linesFile struct {
-	lines    [][]byte
+	text     []byte
 	compress compressor
 }
 
-func (f *linesFile) add(_ change.TextEvent, body []byte) error {
-	// A processor may have indented the message.
-	if bytes.IndexByte(body, '\n') >= 0 {
-		var line bytes.Buffer
-		if err := json.Compact(&line, body); err != nil {
-			return err
-		}
-		body = line.Bytes()
+func (f *linesFile) add(_ *change.Event, counts tally, message *service.Message) error {
+	body, err := message.AsBytes()
+	if err != nil {
+		return err
 	}
-	f.lines = append(f.lines, body)
+	if counts != (tally{}) {
+		body = counts.addTo(body)
+	}
+	if cap(f.text)-len(f.text) <= len(body) {
+		// append grows a long slice by only a quarter, which copies a large batch five times over.
+		f.text = slices.Grow(f.text, len(f.text)+len(body)+1)
+	}
+	f.text = lines.Add(f.text, body)
 	return nil
 }
 
-func (f *linesFile) encode() ([]byte, error) {
-	// The empty element ends the last line.
-	return f.compress(bytes.Join(append(f.lines, nil), []byte{'\n'}))
-}
+func (f *linesFile) encode() ([]byte, error) { return f.compress(f.text) }

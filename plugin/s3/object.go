@@ -11,23 +11,24 @@ import (
 
 	"github.com/redpanda-data/benthos/v4/public/service"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
-// undated is the partition of what has no commit time. Hive's readers take it for NULL.
-// The day of the upload would give a retry another name.
-const undated = "__HIVE_DEFAULT_PARTITION__"
+// undated is the partition of what has no commit time. The day of the upload would give a retry another
+// name, and pyarrow cannot open a table whose only partition is Hive's name for NULL.
+const undated = "1970-01-01"
 
 // format is a kind of object.
 type format struct {
-	extension, contentType string
-	newFile                func(*change.Table) file
+	name, extension, contentType string
+	newFile                      func(*change.Table) file
 }
 
 // file gathers messages that have one table description.
 type file interface {
-	// add leaves the file as it was if it fails.
-	add(event change.TextEvent, body []byte) error
+	// add leaves the file as it was if it fails. It keeps no row of the event, only values.
+	add(event *change.Event, counts tally, message *service.Message) error
 	// encode gives the same bytes for the same messages.
 	encode() ([]byte, error)
 }
@@ -36,20 +37,29 @@ type file interface {
 type partition struct {
 	table *change.Table
 	date  string
+	// input is nil for messages that have lost their link to it.
+	input link.Input
 }
 
 type object struct {
 	partition
 	file
-	firstPosition string
-	endsSnapshot  bool
+	firstPosition, lastPosition string
+	endsSnapshot                bool
+}
+
+func folderOf(prefix string, table *change.Table) string {
+	return path.Join(prefix, escape(table.Database), escape(table.Schema), escape(table.Name))
 }
 
 // key differs for different content, since many rows can share a position.
 func (o *object) key(prefix, extension string, body []byte) string {
 	sum := sha256.Sum256(body)
-	return path.Join(prefix, escape(o.table.Database), escape(o.table.Schema), escape(o.table.Name),
-		"cdc_date="+o.date, fmt.Sprintf("%s-%x%s", escape(o.firstPosition), sum[:16], extension))
+	name := fmt.Sprintf("%s-%x", escape(o.firstPosition), sum[:16])
+	if pass := o.table.Stream.Pass; pass != "" {
+		name += "-pass-" + escape(pass)
+	}
+	return path.Join(folderOf(prefix, o.table), "cdc_date="+o.date, name+extension)
 }
 
 // escape makes one folder of any name, with nothing in it that a glob or a partition parser would read.
@@ -71,6 +81,9 @@ func escape(name string) string {
 type sorter struct {
 	newFile func(*change.Table) file
 	parser  change.Parser
+	// event is here so that passing its address allocates nothing.
+	event   change.Event
+	tallies tallyMaker
 	objects []*object
 	known   map[partition]*object
 	// The rows of a transaction share their commit time, and so its date.
@@ -82,35 +95,28 @@ func newSorter(f format) *sorter {
 }
 
 func (s *sorter) add(message *service.Message) error {
-	event, err := s.parser.ParseText(message)
-	if err != nil {
-		return err
-	}
-	if err := s.addEvent(event, message); err != nil {
-		return fmt.Errorf("%s: %w", event.Table, err)
-	}
-	return nil
-}
-
-func (s *sorter) addEvent(event change.TextEvent, message *service.Message) error {
-	body, err := message.AsBytes()
+	s.parser.Reuse()
+	event, err := s.parser.Parse(message)
 	if err != nil {
 		return err
 	}
 	if err := s.setDate(event.CommitTime); err != nil {
 		return err
 	}
-	at := partition{event.Table, s.date}
+	input, _ := link.InputOf(message.Context())
+	at := partition{event.Table, s.date, input}
 	o, known := s.known[at]
 	if !known {
 		o = &object{partition: at, file: s.newFile(event.Table), firstPosition: event.Position}
 	}
-	if err := o.add(event, body); err != nil {
+	s.event = event
+	if err := o.add(&s.event, s.tallies.of(&s.event), message); err != nil {
 		return err
 	}
 	if !known {
 		s.known[at], s.objects = o, append(s.objects, o)
 	}
+	o.lastPosition = event.Position
 	o.endsSnapshot = o.endsSnapshot || event.Op == change.SnapshotEnd
 	return nil
 }

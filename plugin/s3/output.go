@@ -1,47 +1,70 @@
 package s3
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 )
 
-// parallelUploads bounds the objects of one batch that are encoded and sent at once.
-const parallelUploads = 16
+// parallelRequests bounds the objects of one batch that are encoded and sent at once.
+const parallelRequests = 16
+
+// gathering makes objects of megabytes under load, and no more than two a minute for a table without it.
+var gathering = link.Gathering{Rows: 100_000, Bytes: 32 << 20, Wait: 30 * time.Second}
 
 type output struct {
 	bucket *bucket
 	prefix string
 	format format
+	owners *ownerFiles
+	// stopGathering is nil unless the input was asked to gather.
+	stopGathering func()
 }
 
-func newOutput(conf *service.ParsedConfig, log *service.Logger) (*output, error) {
-	s, err := parseSettings(conf)
+func newOutput(parsed *service.ParsedConfig, log *service.Logger) (*output, error) {
+	s, err := parseSettings(parsed)
 	if err != nil {
 		return nil, err
 	}
 	o := &output{prefix: s.prefix}
-	switch s.format {
-	case "jsonl":
-		o.format, err = linesFormat(s.compression)
-	case "parquet":
-		o.format, err = parquetFormat(s.compression, log)
-	default:
-		err = fmt.Errorf("%s: %q is not jsonl or parquet", fieldFormat, s.format)
-	}
-	if err != nil {
+	if s.format == parquetName {
+		o.format = parquetFormat(s.compression, log)
+	} else if o.format, err = linesFormat(s.compression); err != nil {
 		return nil, err
 	}
-	o.bucket, err = newBucket(s)
-	return o, err
+	if o.bucket, err = newBucket(s); err != nil {
+		return nil, err
+	}
+	o.owners = newOwnerFiles(o.bucket, s.prefix, o.format, log)
+	return o, nil
+}
+
+// askToGather does so only if this is the one output. Behind a switch, the wait would also delay a replica.
+func (o *output) askToGather(resources *service.Resources) {
+	mayShare := func(step string) bool { return step != "output" && step != "retry" && step != "reject_errored" }
+	if slices.ContainsFunc(resources.Path(), mayShare) {
+		return
+	}
+	link.AskToGather(resources, gathering)
+	// In streams mode the stream may come back with another output.
+	o.stopGathering = func() { link.AskToGather(resources, link.Gathering{}) }
 }
 
 // Connect checks nothing: every way to ask for a bucket needs more permission than writing does.
 func (o *output) Connect(context.Context) error { return nil }
 
 func (o *output) Close(context.Context) error {
+	if o.stopGathering != nil {
+		o.stopGathering()
+	}
 	o.bucket.hangUp()
 	return nil
 }
@@ -49,38 +72,84 @@ func (o *output) Close(context.Context) error {
 // WriteBatch stores the messages ahead of the first that it cannot use, and rejects the rest.
 func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) error {
 	sorter := newSorter(o.format)
-	var cause error
-	rejection := batch.WalkWithBatchedErrors(func(_ int, message *service.Message) error {
-		if cause == nil {
-			cause = sorter.add(message)
+	var rejection error
+	for i, message := range batch {
+		if err := sorter.add(message); err != nil {
+			rejection = sink.RejectFrom(batch, i, sink.RefuseMessage(message, err))
+			break
 		}
-		return cause
-	})
-
-	// Readers drop old rows once they see a snapshot's end, so the rows that replace those go first.
-	for _, endsSnapshot := range []bool{false, true} {
-		group, ctx := errgroup.WithContext(ctx)
-		group.SetLimit(parallelUploads)
-		for _, object := range sorter.objects {
-			if object.endsSnapshot == endsSnapshot {
-				group.Go(func() error { return o.store(ctx, object) })
-			}
-		}
+	}
+	if err := o.storeAll(ctx, sorter.objects); err != nil {
+		o.owners.forget()
 		// A plain error brings the whole batch back, and so the same objects under the same names.
-		if err := group.Wait(); err != nil {
-			return err
-		}
+		return err
 	}
 	return rejection
 }
 
-func (o *output) store(ctx context.Context, object *object) error {
-	body, err := object.encode()
-	if err == nil {
-		err = o.bucket.put(ctx, object.key(o.prefix, o.format.extension, body), o.format.contentType, body)
+func (o *output) storeAll(ctx context.Context, objects []*object) error {
+	if err := inParallel(lastOfEachFolder(objects), func(each *object) error { return o.owners.admit(ctx, each) }); err != nil {
+		return err
 	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", object.table, err)
+	// Readers drop old rows once they see a snapshot's end, so the rows that replace those go first.
+	for _, endsSnapshot := range []bool{false, true} {
+		due := slices.DeleteFunc(slices.Clone(objects), func(each *object) bool { return each.endsSnapshot != endsSnapshot })
+		if err := inParallel(due, func(each *object) error { return o.store(ctx, each) }); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// lastOfEachFolder returns the object with the highest position for each table and input.
+func lastOfEachFolder(objects []*object) (last []*object) {
+	type writer struct {
+		folder string
+		input  link.Input
+	}
+	places := map[writer]int{}
+	for _, each := range objects {
+		at := writer{folderOf("", each.table), each.input}
+		place, known := places[at]
+		if !known {
+			places[at], last = len(last), append(last, each)
+		} else if each.lastPosition > last[place].lastPosition {
+			last[place] = each
+		}
+	}
+	return last
+}
+
+func (o *output) store(ctx context.Context, object *object) error {
+	body, err := object.encode()
+	if err != nil {
+		return sink.Refuse(object.table, object.firstPosition, err)
+	}
+	key := object.key(o.prefix, o.format.extension, body)
+	if err := o.bucket.put(ctx, o.bucket.upload(key, o.format.contentType, body)); err != nil {
+		return o.bucket.explain(object.table, folderOf(o.prefix, object.table), err)
+	}
+	return nil
+}
+
+// inParallel starts nothing more after a failure. It returns the error of the earliest item, which is the same on every attempt.
+func inParallel[Item any](items []Item, do func(Item) error) error {
+	errs := make([]error, len(items))
+	var failed atomic.Bool
+	var group errgroup.Group
+	group.SetLimit(parallelRequests)
+	for i, item := range items {
+		if failed.Load() {
+			break
+		}
+		group.Go(func() error {
+			errs[i] = do(item)
+			if errs[i] != nil {
+				failed.Store(true)
+			}
+			return nil
+		})
+	}
+	_ = group.Wait() // the errors are in errs
+	return cmp.Or(errs...)
 }

@@ -39,7 +39,7 @@ func TestMain(m *testing.M) {
 }
 
 func tableOf(name string, columns ...change.Column) change.Table {
-	return change.Table{Database: "shop", Schema: "dbo", Name: name, Columns: columns, Stream: change.Stream{Format: change.Envelope}}
+	return change.Table{Database: "shop", Schema: "dbo", Name: name, Columns: columns, Key: []string{"id"}, Stream: change.Stream{Format: change.Envelope}}
 }
 
 func messageOf(table change.Table, body string) *service.Message {
@@ -50,7 +50,7 @@ func messageOf(table change.Table, body string) *service.Message {
 }
 
 func insert(day int, row string) string {
-	return fmt.Sprintf(`{"op":"insert","position":"01","commit_time":"2027-01-%02dT23:59:59.997Z","after":%s}`, day, row)
+	return fmt.Sprintf(`{"op":"insert","position":"01","commit_time":"2027-01-%02dT23:59:59.997Z","key":{},"after":%s}`, day, row)
 }
 
 const snapshotEnd = `{"op":"snapshot_end","position":"02","began":"01"}`
@@ -92,7 +92,7 @@ func TestStore(t *testing.T) {
 			folders = append(folders, strings.TrimPrefix(path.Dir(key), "p/q/shop/dbo/"))
 		}
 		assert.Equal(t, []string{
-			"a/cdc_date=2027-01-01", "a/cdc_date=2027-01-02", "a/cdc_date=2027-01-02", "a/cdc_date=" + undated, "b/cdc_date=2027-01-01",
+			"a/cdc_date=1970-01-01", "a/cdc_date=2027-01-01", "a/cdc_date=2027-01-02", "a/cdc_date=2027-01-02", "b/cdc_date=2027-01-01",
 		}, folders)
 	})
 
@@ -142,7 +142,7 @@ func TestStore(t *testing.T) {
 		for want, bad := range map[string]*service.Message{
 			"a processor failed":     failed,
 			"needs format: envelope": messageOf(rowFormat, `{"a":"secret"}`),
-			"no longer an RFC 3339":  messageOf(table, `{"op":"insert","position":"01","commit_time":"secret","after":{}}`),
+			"no longer an RFC 3339":  messageOf(table, `{"op":"insert","position":"01","commit_time":"secret","key":{},"after":{}}`),
 			`cannot be named "_OP"`:  messageOf(table, insert(1, `{"a":"secret","b":"secret","_OP":1}`)),
 		} {
 			batch := service.MessageBatch{messageOf(table, insert(1, `{"a":1}`)), bad, messageOf(table, insert(1, `{"a":3}`))}
@@ -176,7 +176,7 @@ func TestFailedUploadRejectsTheWholeBatchAndHoldsBackTheEndOfASnapshot(t *testin
 	server.Close()
 
 	require.Error(t, err)
-	assert.Regexp(t, `^dbo\.t: uploading s3://lake/shop/dbo/t/.*grant s3:PutObject`, err.Error())
+	assert.Regexp(t, `^dbo\.t: uploading to s3://lake/shop/dbo/t: .*grant s3:PutObject`, err.Error())
 	assert.NotErrorAs(t, err, new(*service.BatchError))
 	assert.Equal(t, []string{"/lake/shop/dbo/t/cdc_date=2027-01-01"}, asked)
 }
@@ -202,7 +202,7 @@ func TestBadConfigNamesTheField(t *testing.T) {
 		base + "prefix: ${! @table }":                          "prefix is not interpolated",
 		base + "compression: snappy":                           "JSON lines take none, gzip or zstd",
 		base + "credentials: {secret: hunter2}":                "needs both id and secret",
-		base + "timeout: 0s":                                   "timeout must be above zero",
+		base + "timeout: 0s":                                   `timeout: "0s" is not a duration`,
 	} {
 		_, err := open(t, config)
 		require.ErrorContains(t, err, want, config)

@@ -1,7 +1,6 @@
 package s3
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -19,7 +18,7 @@ var parquetCodecs = map[string]compress.Codec{
 	"auto": &parquet.Snappy, "snappy": &parquet.Snappy, "none": &parquet.Uncompressed, "gzip": &parquet.Gzip, "zstd": &parquet.Zstd,
 }
 
-// The columns that every file has, behind the table's. Their cells hold plain text.
+// The columns that describe the change, behind the table's.
 const (
 	ownOp = iota
 	ownPosition
@@ -29,28 +28,53 @@ const (
 	ownAbsent
 	ownBegan
 	ownNotice
+	// Only a table without a key has these, which hold a tally.
+	ownPass
+	ownAdds
+	ownRemoves
+	ownAllCopies
 	ownCount
 )
 
-var ownNames = [ownCount]string{"_op", "_position", "_lsn", "_commit_time", "_before", "_absent", "_began", "_notice"}
-
-func parquetFormat(compression string, log *service.Logger) (format, error) {
-	codec := parquetCodecs[compression]
-	if codec == nil {
-		return format{}, fmt.Errorf("%s: Parquet takes none, snappy, gzip or zstd, not %q", fieldCompression, compression)
+var (
+	ownNames = [ownCount]string{
+		"_op", "_position", "_lsn", "_commit_time", "_before", "_absent", "_began", "_notice", "_pass", "_adds", "_removes", "_all_copies",
 	}
+	// ownTypes lists those that are not text.
+	ownTypes     = map[int]columnType{ownCommitTime: instant, ownAllCopies: boolean}
+	trueValue, _ = change.ParseValue("true")
+)
+
+func ownNamesOf(table *change.Table) []string {
+	if len(table.Key) > 0 {
+		return ownNames[:ownPass]
+	}
+	return ownNames[:]
+}
+
+// checkColumnName ignores case, as Spark and DuckDB do.
+func checkColumnName(table *change.Table, name string) error {
+	own := ownNamesOf(table)
+	if name == "" || slices.ContainsFunc(own, func(each string) bool { return strings.EqualFold(each, name) }) {
+		return fmt.Errorf("a column cannot be named %q in Parquet, where %s describe the change; rename it in a mapping", name, strings.Join(own, ", "))
+	}
+	return nil
+}
+
+func parquetFormat(compression string, log *service.Logger) format {
+	codec := parquetCodecs[compression]
 	var said sync.Map
 	warnOnce := func(text string) {
 		if _, repeated := said.LoadOrStore(text, true); !repeated {
 			log.Warn(text)
 		}
 	}
-	return format{extension: ".parquet", contentType: "application/vnd.apache.parquet", newFile: func(table *change.Table) file {
+	return format{name: parquetName, extension: ".parquet", contentType: "application/vnd.apache.parquet", newFile: func(table *change.Table) file {
 		return &parquetFile{table: table, codec: codec, warn: warnOnce, byName: map[string]*column{}}
-	}}, nil
+	}}
 }
 
-// parquetFile has a row for each message. It gathers the text of values first,
+// parquetFile has a row for each message. It gathers the values first,
 // since only all of a column's values tell which type can hold them.
 type parquetFile struct {
 	table *change.Table
@@ -58,96 +82,119 @@ type parquetFile struct {
 	warn  func(string)
 
 	rows    int
-	own     [ownCount][]string
+	own     [ownCount][]change.Value
 	columns []*column
 	byName  map[string]*column
+	// lastColumns has the column for each value of lastRow, of which only the names may be used.
+	lastRow     change.Row
+	lastColumns []*column
+	// hasNewRow is false while the file has only deletes and notices, and hasTableNotice while its only notices are heartbeats.
+	hasNewRow, hasTableNotice bool
 }
 
-// column holds JSON values. A cell is empty, or beyond the end, where a row lacks the column.
+// column has a cell that is absent, or beyond the end, where a row lacks it.
 type column struct {
 	name  string
-	cells []string
+	cells []change.Value
 }
 
-func (c *column) cell(row int) string {
+func (c *column) cell(row int) change.Value {
 	if row < len(c.cells) {
 		return c.cells[row]
 	}
-	return ""
+	return change.Value{}
 }
 
-func (f *parquetFile) add(event change.TextEvent, body []byte) error {
-	own := [ownCount]string{ownOp: string(event.Op), ownPosition: event.Position, ownLSN: event.LSN, ownCommitTime: event.CommitTime}
-	row := event.After
+func (f *parquetFile) add(event *change.Event, counts tally, message *service.Message) error {
+	own := [ownCount]string{
+		ownOp: string(event.Op), ownPosition: event.Position, ownLSN: event.LSN, ownCommitTime: event.CommitTime,
+		ownPass: counts.pass, ownAdds: counts.adds, ownRemoves: counts.removes,
+	}
 	switch {
 	case event.Op.IsNotice():
-		row, own[ownBegan], own[ownNotice] = "", event.Began, string(body)
-	case event.Op == change.Delete:
-		row = cmp.Or(event.Before, event.Key)
-	default:
-		own[ownBefore] = string(event.Before)
+		body, err := message.AsBytes()
+		if err != nil {
+			return err
+		}
+		own[ownBegan], own[ownNotice] = event.Began, string(body)
+		f.hasTableNotice = f.hasTableNotice || event.Op != change.Heartbeat
+	case event.Op != change.Delete:
+		own[ownBefore] = event.Before.JSON()
 	}
-	if err := f.addCells(row); err != nil {
+	if err := f.addCells(event.Row()); err != nil {
 		return err
 	}
 	for i, text := range own {
 		if text != "" {
-			f.own[i] = put(f.own[i], f.rows, text)
+			f.own[i] = put(f.own[i], f.rows, change.StringValue(text))
 		}
 	}
+	if event.AllCopies {
+		f.own[ownAllCopies] = put(f.own[ownAllCopies], f.rows, trueValue)
+	}
+	f.hasNewRow = f.hasNewRow || event.After.Exists()
 	f.rows++
 	return nil
 }
 
-func (f *parquetFile) addCells(row change.TextRow) error {
-	next := 0
-	for name, value := range row.All() {
-		// Rows nearly always have the same columns in the same order.
-		var c *column
-		if next < len(f.columns) && f.columns[next].name == name {
-			c = f.columns[next]
-		} else if c = f.byName[name]; c == nil {
-			if name == "" || slices.ContainsFunc(ownNames[:], func(own string) bool { return strings.EqualFold(own, name) }) {
-				f.dropUnfinishedRow()
-				return fmt.Errorf("a column cannot be named %q in Parquet, where %s describe the change; rename it in a mapping", name, strings.Join(ownNames[:], ", "))
-			}
-			c = &column{name: name}
-			f.columns, f.byName[name] = append(f.columns, c), c
+func (f *parquetFile) addCells(row change.Row) error {
+	if !row.SameColumns(f.lastRow) {
+		columns, err := f.columnsNamed(row.Names())
+		if err != nil {
+			return err
 		}
-		c.cells = put(c.cells, f.rows, value.Raw)
-		next++
+		f.lastRow, f.lastColumns = row, columns
+	}
+	for i, value := range row.Values() {
+		c := f.lastColumns[i]
+		c.cells = put(c.cells, f.rows, value)
 	}
 	return nil
 }
 
-func (f *parquetFile) dropUnfinishedRow() {
-	for _, c := range f.columns {
-		c.cells = c.cells[:min(len(c.cells), f.rows)]
+// columnsNamed adds the columns that are new, unless it fails.
+func (f *parquetFile) columnsNamed(names []string) ([]*column, error) {
+	for _, name := range names {
+		if f.byName[name] != nil {
+			continue
+		}
+		if err := checkColumnName(f.table, name); err != nil {
+			return nil, err
+		}
 	}
+	columns := make([]*column, len(names))
+	for i, name := range names {
+		if f.byName[name] == nil {
+			f.byName[name] = &column{name: name}
+			f.columns = append(f.columns, f.byName[name])
+		}
+		columns[i] = f.byName[name]
+	}
+	return columns, nil
 }
 
-// put sets a cell, and leaves those that it passes over empty.
-func put(cells []string, row int, text string) []string {
+// put sets a cell, and leaves those that it passes over absent.
+func put(cells []change.Value, row int, value change.Value) []change.Value {
 	if row >= cap(cells) {
 		// append grows a long slice by only a quarter, which copies a large batch five times over.
 		cells = slices.Grow(cells, 2*row+1-len(cells))
 	}
 	for len(cells) <= row {
-		cells = append(cells, "")
+		cells = append(cells, change.Value{})
 	}
-	cells[row] = text
+	cells[row] = value
 	return cells
 }
 
 func (f *parquetFile) encode() ([]byte, error) {
 	columns := f.tableColumns()
 	f.noteAbsent(columns)
-	for i, name := range ownNames {
-		kind := plainText
-		if i == ownCommitTime {
-			kind = instant
+	for i, name := range ownNamesOf(f.table) {
+		ownType, listed := ownTypes[i]
+		if !listed {
+			ownType = text
 		}
-		columns = append(columns, typedColumn{&column{name, f.own[i]}, kind})
+		columns = append(columns, typedColumn{&column{name, f.own[i]}, ownType})
 	}
 	return writeParquet(columns, f.rows, f.codec)
 }
@@ -159,14 +206,13 @@ func (f *parquetFile) tableColumns() (columns []typedColumn) {
 		declared[d.Name] = true
 		inKey := slices.Contains(f.table.Key, d.Name)
 		c := f.byName[d.Name]
-		if c == nil && inKey && len(f.columns) == 0 {
-			// Queries can then name the key of a table that has had only notices.
+		if c == nil && f.keepsUnseen(d, inKey) {
 			c = &column{name: d.Name}
 		}
 		if c == nil {
 			continue
 		}
-		typed, fits := c.typed(kindOf(d.Type, inKey))
+		typed, fits := c.typed(typeOf(d.Type, inKey))
 		if !fits {
 			f.warn(fmt.Sprintf("%s: after the processors, the column %s holds values that are no %s, so it is text in the Parquet files that have them.", f.table, d.Name, d.Declaration()))
 		}
@@ -174,7 +220,7 @@ func (f *parquetFile) tableColumns() (columns []typedColumn) {
 	}
 	for _, c := range f.columns {
 		// Nulls alone give no type, and a guess would clash with other files.
-		if !declared[c.name] && slices.ContainsFunc(c.cells, hasValue) {
+		if !declared[c.name] && slices.ContainsFunc(c.cells, change.Value.IsSet) {
 			typed, _ := c.typed(boolean, bigint, double)
 			columns = append(columns, typed)
 		}
@@ -182,11 +228,23 @@ func (f *parquetFile) tableColumns() (columns []typedColumn) {
 	return columns
 }
 
-// typed takes the first kind that holds all of a column's values, or else text.
-func (c *column) typed(kinds ...kind) (_ typedColumn, fits bool) {
-	for _, kind := range kinds {
-		if kind.holds(c.cells) {
-			return typedColumn{c, kind}, true
+// keepsUnseen reports whether the file gets a declared column that none of its rows has. Spark and pyarrow take the
+// columns of the first file for those of all, and for a table that starts empty that file has only a snapshot_end.
+func (f *parquetFile) keepsUnseen(declared change.Column, inKey bool) bool {
+	switch {
+	case f.hasNewRow, checkColumnName(f.table, declared.Name) != nil:
+		return false // a mapping has dropped or renamed it
+	case len(f.columns) > 0:
+		return declared.IsLegacyLOB()
+	}
+	return inKey || f.hasTableNotice
+}
+
+// typed takes the first type that holds all of a column's values, or else text.
+func (c *column) typed(types ...columnType) (_ typedColumn, fits bool) {
+	for _, each := range types {
+		if each.holds(c.cells) {
+			return typedColumn{c, each}, true
 		}
 	}
 	return typedColumn{c, text}, false
@@ -197,13 +255,13 @@ func (f *parquetFile) noteAbsent(columns []typedColumn) {
 	absent := map[int][]string{}
 	for _, c := range columns {
 		for row := range f.rows {
-			if c.cell(row) == "" && !change.Op(f.own[ownOp][row]).IsNotice() {
+			if c.cell(row).IsAbsent() && !change.Op(f.own[ownOp][row].String()).IsNotice() {
 				absent[row] = append(absent[row], c.name)
 			}
 		}
 	}
 	for row, names := range absent {
 		list, _ := json.Marshal(names) // strings cannot fail
-		f.own[ownAbsent] = put(f.own[ownAbsent], row, string(list))
+		f.own[ownAbsent] = put(f.own[ownAbsent], row, change.StringValue(string(list)))
 	}
 }

@@ -2,6 +2,7 @@ package s3
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"strings"
@@ -17,9 +18,7 @@ import (
 
 // parquetOf returns the one object that the messages make.
 func parquetOf(t *testing.T, compression string, table change.Table, bodies ...string) []byte {
-	f, err := parquetFormat(compression, service.MockResources().Logger())
-	require.NoError(t, err)
-	s := newSorter(f)
+	s := newSorter(parquetFormat(compression, service.MockResources().Logger()))
 	for _, body := range bodies {
 		require.NoError(t, s.add(messageOf(table, body)))
 	}
@@ -105,14 +104,14 @@ func TestColumnsFollowTheRows(t *testing.T) {
 	integer := change.Type{Base: "int"}
 	table := tableOf("t", change.Column{Name: "z", Type: integer}, change.Column{Name: "dropped", Type: integer}, change.Column{Name: "a", Type: integer})
 	object := parquetOf(t, "auto", table,
-		`{"op":"update","position":"01","before":{"z":0},"after":{"a":1,"b":true,"f":1,"i":1,"none":null,"s":1,"z":1}}`,
-		`{"op":"delete","position":"02","before":{"z":2,"b":null,"f":0.5,"s":{"x":[]}}}`, snapshotEnd)
+		`{"op":"update","position":"01","key":{},"before":{"z":0},"after":{"a":1,"b":true,"f":1,"i":1,"none":null,"s":1,"z":1}}`,
+		`{"op":"delete","position":"02","key":{},"before":{"z":2,"b":null,"f":0.5,"s":{"x":[]}}}`, snapshotEnd)
 
 	var names []string
 	for _, field := range parquet.NewReader(bytes.NewReader(object)).Schema().Fields() {
 		names = append(names, field.Name())
 	}
-	assert.Equal(t, append([]string{"z", "a", "b", "f", "i", "s"}, ownNames[:]...), names)
+	assert.Equal(t, append([]string{"z", "a", "b", "f", "i", "s"}, ownNames[:ownPass]...), names)
 	assert.Subset(t, readColumns(t, object), map[string][]string{
 		"z":       {"INT(32,true)", "1", "2", null},
 		"a":       {"INT(32,true)", "1", null, null},
@@ -128,10 +127,47 @@ func TestColumnsFollowTheRows(t *testing.T) {
 	})
 }
 
-func TestEmptyTableHasItsKeyColumn(t *testing.T) {
-	table := tableOf("t", change.Column{Name: "id", Type: change.Type{Base: "int"}})
-	table.Key = []string{"id"}
-	assert.Equal(t, []string{"INT(32,true)", null}, readColumns(t, parquetOf(t, "auto", table, snapshotEnd))["id"])
+func TestFileWithoutNewRowsHasTheDeclaredColumns(t *testing.T) {
+	table := tableOf("t", change.Column{Name: "id", Type: change.Type{Base: "int"}}, change.Column{Name: "note", Type: change.Type{Base: "text"}})
+	assert.Subset(t, readColumns(t, parquetOf(t, "auto", table, snapshotEnd)), map[string][]string{"id": {"INT(32,true)", null}, "note": {"STRING", null}})
+	assert.Subset(t, readColumns(t, parquetOf(t, "auto", table, `{"op":"delete","position":"01","key":{"id":1},"before":{"id":1}}`)),
+		map[string][]string{"note": {"STRING", null}, "_absent": {"STRING", `["note"]`}})
+}
+
+func TestLargeValuesStayOutOfTheFooter(t *testing.T) {
+	large := strings.Repeat("AAAA", 1<<18)
+	table := tableOf("t", change.Column{Name: "text", Type: change.Type{Base: "nvarchar"}}, change.Column{Name: "bytes", Type: change.Type{Base: "image"}})
+	row := fmt.Sprintf(`{"text":%[1]q,"bytes":%[1]q,"mapped":%[1]q}`, large)
+	object := parquetOf(t, "auto", table, fmt.Sprintf(`{"op":"update","position":"01","key":{},"before":%[1]s,"after":%[1]s}`, row))
+
+	footerSize := binary.LittleEndian.Uint32(object[len(object)-8:])
+	assert.Less(t, footerSize, uint32(4<<10))
+	assert.Less(t, len(object), len(large), "the values compress well, and no index has them whole")
+	assert.Equal(t, []string{"STRING", large}, readColumns(t, object)["text"])
+
+	// Spark skips the pages whose bounds rule out a filter's value.
+	file, err := parquet.OpenFile(bytes.NewReader(object), int64(len(object)))
+	require.NoError(t, err)
+	index := file.ColumnIndexes()[0]
+	assert.IsNonDecreasing(t, []string{string(index.MinValues[0]), large, string(index.MaxValues[0])})
+}
+
+func TestRowsOfATableWithoutAKeyHaveStableHashes(t *testing.T) {
+	table := tableOf("t", change.Column{Name: "note", Type: change.Type{Base: "ntext"}})
+	table.Key, table.Stream.Pass = nil, "00"
+	columns := readColumns(t, parquetOf(t, "auto", table,
+		`{"op":"read","position":"01","after":{"b":"<","a":1,"note":"x"}}`,
+		`{"op":"update","position":"02","before":{"a":1,"added":null,"b":"\u003c"},"after":{"a":"1","b":"<"}}`,
+		`{"op":"delete","position":"03","all_copies":true,"before":{"a":1,"b":"<"}}`))
+
+	// Queries compare these with the hashes that earlier releases have stored.
+	const first, second = "90baf71a526332a20471ffd480c2b3b3", "a1fa80ec17e6f0a53ddd059fe6900a62"
+	assert.Subset(t, columns, map[string][]string{
+		"_adds":       {"STRING", first, second, null},
+		"_removes":    {"STRING", null, first, first},
+		"_pass":       {"STRING", "00", "00", "00"},
+		"_all_copies": {"BOOLEAN", null, null, "true"},
+	})
 }
 
 func TestManyPagesInEveryCompression(t *testing.T) {

@@ -2,7 +2,6 @@
 package s3
 
 import (
-	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -10,9 +9,16 @@ import (
 	"time"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/conf"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 )
 
 const (
+	outputName  = "cdc_s3"
+	linesName   = "jsonl"
+	parquetName = "parquet"
+
 	fieldBucket      = "bucket"
 	fieldPrefix      = "prefix"
 	fieldFormat      = "format"
@@ -28,16 +34,29 @@ const (
 	fieldToken       = "token"
 )
 
+var (
+	formats      = []string{linesName, parquetName}
+	compressions = []string{"auto", "none", "gzip", "zstd", "snappy"}
+)
+
 func init() {
-	service.MustRegisterBatchOutput("cdc_s3", spec(),
-		func(conf *service.ParsedConfig, resources *service.Resources) (service.BatchOutput, service.BatchPolicy, int, error) {
-			out, err := newOutput(conf, resources.Logger())
+	service.MustRegisterBatchOutput(outputName, spec(),
+		func(parsed *service.ParsedConfig, resources *service.Resources) (service.BatchOutput, service.BatchPolicy, int, error) {
+			out, err := newOutput(parsed, resources.Logger())
 			if err != nil {
 				return nil, service.BatchPolicy{}, 0, err
 			}
-			maxInFlight, err := conf.FieldMaxInFlight()
-			return out, service.BatchPolicy{}, maxInFlight, err
+			out.askToGather(resources)
+			maxInFlight, err := parsed.FieldMaxInFlight()
+			return sink.Reporting(sink.Name(outputName, resources), out, resources.Logger()), service.BatchPolicy{}, maxInFlight, err
 		})
+	sink.RegisterInspector(outputName, func(fields string, resources *service.Resources) (sink.Inspector, error) {
+		parsed, err := spec().ParseYAML(fields, nil)
+		if err != nil {
+			return nil, err
+		}
+		return newOutput(parsed, resources.Logger())
+	})
 }
 
 func spec() *service.ConfigSpec {
@@ -45,12 +64,12 @@ func spec() *service.ConfigSpec {
 		Categories("Services").
 		Summary("Writes the changes of `mssql_cdc` to S3, as JSON lines or Parquet.").
 		Description("It takes the `envelope` format. A batch becomes one object for each table and commit date, and is acknowledged "+
-			"once all are stored. Gather large batches with the input's `batch` settings.").
+			"once all are stored. As the only output, it makes the input gather large batches, unless the input's `batch` settings say otherwise.").
 		Fields(
 			service.NewStringField(fieldBucket).Description("The name of a bucket that exists."),
 			service.NewStringField(fieldPrefix).Default("").Example("cdc/production").Description("The folder that holds all objects."),
-			service.NewStringEnumField(fieldFormat, "jsonl", "parquet").Default("jsonl").Description("`jsonl` has the messages as they are. `parquet` has typed columns."),
-			service.NewStringEnumField(fieldCompression, "auto", "none", "gzip", "zstd", "snappy").Default("auto").
+			service.NewStringEnumField(fieldFormat, formats...).Default(linesName).Description("`jsonl` has the messages as they are. `parquet` has typed columns."),
+			service.NewStringEnumField(fieldCompression, compressions...).Default("auto").
 				Description("`auto` is `gzip` for JSON lines and `snappy` for Parquet. `snappy` is for Parquet only."),
 			service.NewStringField(fieldRegion).Default("").Description("The bucket's region, if `AWS_REGION` or the profile does not give it."),
 			service.NewStringField(fieldEndpoint).Default("").Example("https://storage.example.com:9000").Description("The URL of a store other than AWS."),
@@ -77,28 +96,26 @@ type settings struct {
 	timeout   time.Duration
 }
 
-func parseSettings(conf *service.ParsedConfig) (settings, error) {
-	var errs []error
-	text := func(path ...string) string {
-		value, err := conf.FieldString(path...)
-		errs = append(errs, err)
-		return value
-	}
+func parseSettings(parsed *service.ParsedConfig) (settings, error) {
+	fields := conf.NewReader(parsed)
 	s := settings{
-		bucket: text(fieldBucket), prefix: strings.Trim(text(fieldPrefix), "/"), format: text(fieldFormat), compression: text(fieldCompression),
-		region: text(fieldRegion), endpoint: text(fieldEndpoint), profile: text(fieldCredentials, fieldProfile),
-		id: text(fieldCredentials, fieldID), secret: text(fieldCredentials, fieldSecret), token: text(fieldCredentials, fieldToken),
+		bucket:      fields.String(fieldBucket),
+		prefix:      strings.Trim(fields.String(fieldPrefix), "/"),
+		format:      fields.Choice(formats, fieldFormat),
+		compression: fields.Choice(compressions, fieldCompression),
+		region:      fields.Trimmed(fieldRegion),
+		endpoint:    fields.Trimmed(fieldEndpoint),
+		profile:     fields.String(fieldCredentials, fieldProfile),
+		id:          fields.Trimmed(fieldCredentials, fieldID),
+		secret:      fields.String(fieldCredentials, fieldSecret),
+		token:       fields.String(fieldCredentials, fieldToken),
+		timeout:     fields.Duration(time.Millisecond, fieldTimeout),
 	}
-	if conf.Contains(fieldPathStyle) {
-		pathStyle, err := conf.FieldBool(fieldPathStyle)
-		s.pathStyle, errs = &pathStyle, append(errs, err)
+	if fields.Has(fieldPathStyle) {
+		s.pathStyle = new(fields.Bool(fieldPathStyle))
 	}
-	var err error
-	s.timeout, err = conf.FieldDuration(fieldTimeout)
-	if err := errors.Join(append(errs, err)...); err != nil {
-		return s, err
-	}
-	return s, s.check()
+	fields.Check(s.check())
+	return s, fields.Err()
 }
 
 func (s settings) check() error {
@@ -115,8 +132,6 @@ func (s settings) check() error {
 		return fmt.Errorf("%s: give a URL such as https://host:9000, and put a login in %s", fieldEndpoint, fieldCredentials)
 	case (s.id == "") != (s.secret == "") || s.id == "" && s.token != "":
 		return fmt.Errorf("%s: an access key needs both %s and %s", fieldCredentials, fieldID, fieldSecret)
-	case s.timeout <= 0:
-		return fmt.Errorf("%s must be above zero", fieldTimeout)
 	}
 	return nil
 }

@@ -1,0 +1,207 @@
+package s3
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"path"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/redpanda-data/benthos/v4/public/service"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
+)
+
+const (
+	// claimLifetime is how long a pipeline may go on writing to a folder that has been handed to another.
+	claimLifetime = time.Minute
+	// epochDigits is the length of the start of a position that rises with a restore of the source.
+	epochDigits = 4
+)
+
+// claim is the content of a table's owner file, which says whose changes its folder holds.
+// No object is ever overwritten by other rows, but a query would mix those of two pipelines, and one's snapshot would hide the other's.
+type claim struct {
+	Checkpoint string `json:"checkpoint"`
+	Key        string `json:"checkpoint_key"`
+	Server     string `json:"server"`
+	Database   string `json:"database"`
+	// Epoch is the highest in the folder. A new checkpoint counts from 0 again.
+	Epoch string `json:"epoch"`
+}
+
+func claimOf(owner link.Owner, position string) claim {
+	return claim{owner.Checkpoint, owner.Key, owner.Server, owner.Database, position[:min(epochDigits, len(position))]}
+}
+
+// sameSource holds for the checkpoint that follows a lost one.
+func (c claim) sameSource(other claim) bool {
+	return c.Key == other.Key && strings.EqualFold(c.Server, other.Server) && strings.EqualFold(c.Database, other.Database)
+}
+
+// ownerFiles keeps a second pipeline out of a table's folder.
+type ownerFiles struct {
+	bucket *bucket
+	prefix string
+	// name starts with _, so that Spark, pyarrow and Athena pass over it. Each format has its own, as each has its own readers.
+	name       string
+	log        *service.Logger
+	warnUnseen func()
+
+	// mu guards checked, which is keyed by the file's key.
+	mu      sync.Mutex
+	checked map[string]checkedClaim
+}
+
+type checkedClaim struct {
+	claim claim
+	until time.Time
+}
+
+func newOwnerFiles(b *bucket, prefix string, f format, log *service.Logger) *ownerFiles {
+	name := "_owner-" + f.name
+	return &ownerFiles{bucket: b, prefix: prefix, name: name, log: log, checked: map[string]checkedClaim{}, warnUnseen: sync.OnceFunc(func() {
+		log.Warnf("The login may not read or write a table's %s file, so a second pipeline that writes to the same folder goes unnoticed. "+
+			"Grant s3:GetObject and s3:PutObject on %s.", name, b.url(path.Join(prefix, "*", name)))
+	})}
+}
+
+func (f *ownerFiles) keyOf(table *change.Table) string {
+	return path.Join(folderOf(f.prefix, table), f.name)
+}
+
+// admit refuses an object whose folder is another pipeline's, and claims a folder that is nobody's.
+func (f *ownerFiles) admit(ctx context.Context, o *object) error {
+	if o.input == nil {
+		return nil
+	}
+	key, own := f.keyOf(o.table), claimOf(o.input.Owner(), o.lastPosition)
+	f.mu.Lock()
+	known := f.checked[key]
+	f.mu.Unlock()
+	if known.claim == own && time.Now().Before(known.until) {
+		return nil
+	}
+	if err := f.claimFolder(ctx, o, own); err != nil {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.checked[key] = checkedClaim{own, time.Now().Add(claimLifetime)}
+	return nil
+}
+
+// forget makes the next batch look again. A grant that mends a failed upload may also show an owner file.
+func (f *ownerFiles) forget() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	clear(f.checked)
+}
+
+func (f *ownerFiles) claimFolder(ctx context.Context, o *object, own claim) error {
+	held, err := f.read(ctx, o.table)
+	if err != nil {
+		return err
+	}
+	if held == nil {
+		created, err := f.create(ctx, o.table, own)
+		if created || err != nil {
+			return err
+		}
+		if held, err = f.read(ctx, o.table); err != nil {
+			return err
+		}
+	}
+	if held == nil {
+		f.warnUnseen()
+		return nil
+	}
+	if held.Checkpoint != own.Checkpoint {
+		if err := f.checkTakeover(ctx, o, *held, own); err != nil {
+			return err
+		}
+	}
+	own.Epoch = max(own.Epoch, held.Epoch)
+	if own == *held {
+		return nil
+	}
+	if err := f.bucket.put(ctx, f.upload(o.table, own)); err != nil {
+		return f.explain(o.table, err)
+	}
+	return nil
+}
+
+func (f *ownerFiles) checkTakeover(ctx context.Context, o *object, held, own claim) error {
+	if !held.sameSource(own) {
+		return f.foreign(o.table, held)
+	}
+	reading, err := o.input.IsReading(ctx, held.Checkpoint)
+	switch {
+	case err != nil:
+		return sink.Fail(o.table, "", fmt.Errorf("cannot tell whether the pipeline that wrote its folder still runs: %w", err))
+	case reading:
+		return f.foreign(o.table, held)
+	case own.Epoch < held.Epoch:
+		return sink.Refuse(o.table, "", fmt.Errorf("%s has rows of an earlier checkpoint at higher positions, so queries would prefer them to the new ones; "+
+			"move that folder away, or choose another %s", f.bucket.url(folderOf(f.prefix, o.table)), fieldPrefix))
+	case !o.table.Stream.FromSnapshot:
+		f.log.Warnf("%s: a new checkpoint goes on in its folder without a snapshot, so changes may be missing between the old one's and these.", o.table)
+	}
+	return nil
+}
+
+func (f *ownerFiles) foreign(table *change.Table, held claim) *sink.Error {
+	return sink.Refuse(table, "", fmt.Errorf("another pipeline writes its folder: the one with checkpoint_key %s, for the database %s on %s. "+
+		"Give this one its own %s. To hand the table over, stop the other and delete %s, or the whole folder if its rows are of another server",
+		held.Key, held.Database, held.Server, fieldPrefix, f.bucket.url(f.keyOf(table))))
+}
+
+// read returns nil if there is no file, or the login may not see it. AWS tells those apart only to a login that may list the bucket.
+func (f *ownerFiles) read(ctx context.Context, table *change.Table) (*claim, error) {
+	text, err := f.bucket.get(ctx, f.keyOf(table))
+	switch httpStatus(err) {
+	case http.StatusNotFound, http.StatusForbidden, http.StatusMethodNotAllowed:
+		return nil, nil
+	}
+	if err != nil {
+		return nil, f.explain(table, err)
+	}
+	held := new(claim)
+	if err := json.Unmarshal(text, held); err != nil || held.Checkpoint == "" {
+		return nil, sink.Refuse(table, "", fmt.Errorf("%s is damaged; if no other pipeline writes that folder, delete the file", f.bucket.url(f.keyOf(table))))
+	}
+	return held, nil
+}
+
+// create reports false if there is a file already, or the login may not write it.
+func (f *ownerFiles) create(ctx context.Context, table *change.Table, own claim) (bool, error) {
+	upload := f.upload(table, own)
+	upload.IfNoneMatch = new("*")
+	err := f.bucket.put(ctx, upload)
+	if httpStatus(err) == http.StatusNotImplemented {
+		// This store has no conditional writes. Of two pipelines that start together, one is refused at its next look.
+		err = f.bucket.put(ctx, f.upload(table, own))
+	}
+	switch {
+	case err == nil:
+		return true, nil
+	case httpStatus(err) == http.StatusPreconditionFailed, errorCode(err) == "AccessDenied":
+		return false, nil
+	}
+	return false, f.explain(table, err)
+}
+
+func (f *ownerFiles) upload(table *change.Table, own claim) *s3.PutObjectInput {
+	text, _ := json.Marshal(own) // strings cannot fail
+	return f.bucket.upload(f.keyOf(table), "application/json", append(text, '\n'))
+}
+
+func (f *ownerFiles) explain(table *change.Table, err error) error {
+	return f.bucket.explain(table, folderOf(f.prefix, table), err)
+}
