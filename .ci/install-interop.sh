@@ -3,11 +3,11 @@
 set -euo pipefail
 
 dir=${1:?usage: install-interop.sh DIR}
-if [[ -x $dir/bin/weed && -x $dir/bin/duckdb ]]; then
+if [[ -x $dir/bin/weed && -x $dir/bin/duckdb ]] && "$dir/bin/python" -c "import pyarrow" 2>/dev/null; then
 	exit 0
 fi
 if ! command -v micromamba >/dev/null; then
-	echo "micromamba is missing. Install it, or put SeaweedFS's weed and DuckDB's duckdb into $dir/bin." >&2
+	echo "micromamba is missing. Install it, or put SeaweedFS's weed, DuckDB's duckdb and a python with pyarrow into $dir/bin." >&2
 	exit 1
 fi
-micromamba create -y -q -p "$dir" -c conda-forge seaweedfs duckdb-cli
+micromamba create -y -q -p "$dir" -c conda-forge seaweedfs duckdb-cli pyarrow

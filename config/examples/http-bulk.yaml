@@ -14,16 +14,6 @@ cache_resources:
     file:
       directory: ${STATE_DIR:./state}
 
-pipeline:
-  processors:
-    - archive:
-        format: json_array
-
 output:
-  reject_errored:
-    http_client:
-      url: ${HTTP_URL}
-      headers:
-        Content-Type: application/json
-      timeout: 30s
-      retries: 0 # the input sends a rejected batch again, with back-off
+  cdc_http:
+    url: ${HTTP_URL}

@@ -23,28 +23,9 @@ pipeline:
         } else {
           deleted()
         }
-    # Without this, one refusal would dead-letter its whole batch.
-    - split: {}
 
 output:
-  reject_errored:
-    fallback:
-      - http_client:
-          url: ${HTTP_URL}
-          headers:
-            Content-Type: application/json
-          max_in_flight: 1
-          retries: 2147483647
-          retry_period: 100ms
-          max_retry_backoff: 30s
-          backoff_on: [429, 500, 502, 503, 504]
-          drop_on: [400, 422] # not retried, and so passed on below
-      - switch:
-          cases:
-            - check: '@fallback_error.re_match("response code \\((400|422)\\)")'
-              output:
-                file:
-                  path: ${DEAD_LETTER_FILE:./refused.jsonl}
-            # Anything else, such as a call cut off by a shutdown, is sent again.
-            - output:
-                reject: ${! @fallback_error }
+  cdc_http:
+    url: ${HTTP_URL}
+    per: message
+    dead_letter_file: ${DEAD_LETTER_FILE:./refused.jsonl}

@@ -33,7 +33,7 @@ pipeline:
         })
 
 output:
-  # When a mapping fails, Benthos passes the original message on. This keeps it in.
-  reject_errored:
-    file:
-      path: ${OUTPUT_FILE:./masked.jsonl}
+  # When a mapping fails, Benthos passes the original message on. The cdc_ outputs
+  # hold it and all behind it; any other would write it, unmasked.
+  cdc_file:
+    path: ${OUTPUT_FILE:./masked.jsonl}

@@ -16,6 +16,6 @@ cache_resources:
       directory: ${STATE_DIR:./state}
 
 output:
-  file:
+  cdc_file:
     # A table's name may hold a slash, so it is escaped.
     path: '${EXPORT_DIR:./export}/${! (@database_schema + "." + @table).escape_url_query() }-${! now().ts_format("2006-01-02", "UTC") }.jsonl'

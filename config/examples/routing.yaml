@@ -32,12 +32,5 @@ output:
             format: jsonl
       - check: '@table == "Clienti"'
         output:
-          processors:
-            - archive:
-                format: json_array
-          reject_errored:
-            http_client:
-              url: ${HTTP_URL}
-              headers:
-                Content-Type: application/json
-              retries: 0
+          cdc_http:
+            url: ${HTTP_URL}

@@ -8,10 +8,6 @@ input:
     connection_string: ${MSSQL_DSN}
     capture_instances: ["${CDC_TABLE:dbo.Prodotti}"]
     start_from: snapshot
-    batch: # a batch is an object, and readers prefer few large ones
-      rows: 200000
-      bytes: 64MiB
-      wait: 1m
     stop_at: ${CDC_STOP_AT:never}
     server_time_zone: "${MSSQL_TIME_ZONE:}" # needed before SQL Server 2022
     checkpoint_cache: state
