@@ -26,6 +26,8 @@ func init() {
 	service.MustRegisterBatchOutput(outputName, spec(),
 		func(parsed *service.ParsedConfig, resources *service.Resources) (service.BatchOutput, service.BatchPolicy, int, error) {
 			out, err := newOutput(parsed)
+			// They let a batch that comes back whole go on where it failed.
+			link.AskForOrigins(resources)
 			return sink.Reporting(sink.Name(outputName, resources), out, resources.Logger()), service.BatchPolicy{}, 1, err
 		})
 	sink.RegisterInspector(outputName, func(fields string, _ *service.Resources) (sink.Inspector, error) {

@@ -1,7 +1,6 @@
 package http
 
 import (
-	"context"
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
@@ -171,7 +170,7 @@ func TestKeysOfSnapshotRowsAndOfMessagesWithoutAnOriginDiffer(t *testing.T) {
 		read := s.input.Message(change.Table{Name: "t"}, fmt.Sprintf(`{"op":"read","position":"01","key":{"id":%d}}`, id))
 		read.SetBytes([]byte("{}"))
 		write(t, output, service.MessageBatch{read})
-		write(t, output, service.MessageBatch{read.WithContext(context.Background())})
+		write(t, output, service.MessageBatch{service.NewMessage([]byte("{}"))})
 	}
 	assert.Len(t, slices.Compact(slices.Sorted(slices.Values(s.keys()))), 4)
 }

@@ -27,19 +27,23 @@ type request struct {
 type item struct {
 	message *service.Message
 	body    []byte
-	// origin is nil for a message that has been through a disk or a network, or is another input's.
-	origin *link.Origin
+	origin  link.Origin
+	table   link.Table
 	// part counts the messages ahead of it that a processor has made of the same change.
 	part int
 }
 
 func itemsOf(batch service.MessageBatch, bodies [][]byte) []item {
 	items := make([]item, len(bodies))
+	var last item
 	for i, body := range bodies {
-		items[i] = item{message: batch[i], body: body, origin: link.OriginOf(batch[i].Context())}
-		if i > 0 && items[i].origin == items[i-1].origin {
-			items[i].part = items[i-1].part + 1
+		next := item{message: batch[i], body: body, origin: link.OriginOf(batch[i])}
+		next.table.Schema, _ = next.message.MetaGet(change.MetaDatabaseSchema)
+		next.table.Name, _ = next.message.MetaGet(change.MetaTable)
+		if next.origin == last.origin && next.table == last.table {
+			next.part = last.part + 1
 		}
+		items[i], last = next, next
 	}
 	return items
 }
@@ -110,29 +114,14 @@ func (k *keyMaker) keyOf(items []item, body []byte) string {
 }
 
 func (k *keyMaker) appendIdentity(dst []byte, each item) []byte {
-	if each.origin == nil {
+	if each.origin == "" {
 		return binary.AppendUvarint(appendField(dst, k.run), k.finished)
 	}
-	schema, _ := each.message.MetaGet(change.MetaDatabaseSchema)
-	table, _ := each.message.MetaGet(change.MetaTable)
-	dst = appendField(appendField(dst, schema), table)
-	dst = appendField(appendField(dst, each.origin.Position), each.origin.Key)
-	if len(each.origin.Key) > 0 {
-		dst = appendField(dst, checkpointOf(each.message))
-	}
-	return binary.AppendUvarint(dst, uint64(each.part))
-}
-
-// checkpointOf returns what the endpoint does not know. Without it in the hash, the endpoint could find a masked key by trying values.
-func checkpointOf(message *service.Message) string {
-	input, linked := link.InputOf(message.Context())
-	if !linked {
-		return ""
-	}
-	return input.Owner().Checkpoint
+	dst = appendField(appendField(dst, each.table.Schema), each.table.Name)
+	return binary.AppendUvarint(appendField(dst, string(each.origin)), uint64(each.part))
 }
 
 // appendField puts the length first, so that "ab", "c" differs from "a", "bc".
-func appendField[Text string | []byte](dst []byte, text Text) []byte {
+func appendField(dst []byte, text string) []byte {
 	return append(binary.AppendUvarint(dst, uint64(len(text))), text...)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/redpanda-data/benthos/v4/public/service"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/delivery"
@@ -59,6 +60,7 @@ type input struct {
 func newInput(settings settings, resources *service.Resources) *input {
 	keeper, metrics := checkpoint.NewKeeper(settings.store(resources)), newMetrics(resources.Metrics())
 	settings.reader.Server.Observe = metrics.query
+	settings.reader.Batch = func() batch.Limits { return settings.batch.limits(link.GatheringOf(resources)) }
 	log := resources.Logger()
 	settings.reader.Server.Warnf = log.Warnf
 	if ignored := settings.reader.Server.Ignored(); ignored != "" {
@@ -80,7 +82,11 @@ func newInput(settings settings, resources *service.Resources) *input {
 }
 
 func (in *input) prepare(messages []format.Message, sender delivery.Sender) *attempt {
-	return newAttempt(in.metadata.attach(in.contextFor(sender, messages[0].Table.Info.Database), messages))
+	prepared := in.metadata.attach(in.contextFor(sender, messages[0].Table.Info.Database), messages)
+	if link.WantsOrigins(in.resources) {
+		attachOrigins(prepared, messages, sender.Tenure.Checkpoint)
+	}
+	return newAttempt(prepared)
 }
 
 func (in *input) isReading() bool {

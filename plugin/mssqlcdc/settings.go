@@ -11,7 +11,6 @@ import (
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/conf"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
@@ -37,6 +36,7 @@ type settings struct {
 	reader      capture.Config
 	cache, key  string
 	maxInFlight int
+	batch       batchSettings
 }
 
 func parseSettings(parsed *service.ParsedConfig) (settings, error) {
@@ -45,6 +45,7 @@ func parseSettings(parsed *service.ParsedConfig) (settings, error) {
 		cache:       f.Trimmed(fieldCheckpointCache),
 		key:         f.Trimmed(fieldCheckpointKey),
 		maxInFlight: f.Int(1, maxInFlight, fieldMaxInFlight),
+		batch:       readBatch(f),
 		reader: capture.Config{
 			Policy: resume.Policy{
 				OnGap:       resume.GapPolicy(f.Choice(gapPolicies, fieldOnGap)),
@@ -53,11 +54,6 @@ func parseSettings(parsed *service.ParsedConfig) (settings, error) {
 			PollInterval: f.Duration(time.Millisecond, fieldPollInterval),
 			NetInterval:  f.Duration(0, fieldNetInterval),
 			SnapshotRate: f.Int(0, math.MaxInt32, fieldSnapshotRate),
-			Batch: batch.Limits{
-				Rows:  f.Int(1, maxBatchRows, fieldBatch, fieldBatchRows),
-				Bytes: f.Size(1, maxSize, fieldBatch, fieldBatchBytes),
-				Wait:  f.Duration(0, fieldBatch, fieldBatchWait),
-			},
 		},
 	}
 	if s.key == "" || strings.HasSuffix(s.key, checkpoint.CopySuffix) || strings.HasSuffix(s.key, checkpoint.IDSuffix) {

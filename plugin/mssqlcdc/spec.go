@@ -108,9 +108,9 @@ Messages carry the metadata database_schema, table, operation, lsn, schema, capt
 			service.NewDurationField(fieldPollInterval).Default("100ms").Advanced().
 				Description("The time from one poll to the next, once caught up."),
 			service.NewObjectField(fieldBatch,
-				service.NewIntField(fieldBatchRows).Default(5000).Description("The most messages in a batch."),
-				service.NewStringField(fieldBatchBytes).Default("8MiB").Description("The most bytes in a batch of more than one message."),
-				service.NewDurationField(fieldBatchWait).Default("0s").Description("How long a batch that is not full waits for more changes."),
+				service.NewIntField(fieldBatchRows).Optional().Description("The most messages in a batch. The default is 5000, and 100000 into `cdc_s3`."),
+				service.NewStringField(fieldBatchBytes).Optional().Description("The most bytes in a batch of more than one message. The default is `8MiB`, and `32MiB` into `cdc_s3`."),
+				service.NewDurationField(fieldBatchWait).Optional().Description("How long a batch that is not full waits for more changes. The default is `0s`, and `30s` into `cdc_s3`."),
 			).Advanced().Description("A batch ends between transactions, unless one transaction is larger than it."),
 			service.NewIntField(fieldMaxInFlight).Default(1).Advanced().
 				Description("How many batches may be unacknowledged. Above 1, order is given up and consumers sort by `position`."),

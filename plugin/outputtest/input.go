@@ -50,18 +50,19 @@ func Position(n int) string { return fmt.Sprintf("%054X", n) }
 
 // Message returns an envelope with the metadata and the context that the input would give it.
 func (in *Input) Message(table change.Table, envelope string) *service.Message {
-	origin := &link.Origin{Position: gjson.Get(envelope, "position").Str}
 	op := gjson.Get(envelope, "op").Str
+	var key []byte
 	if change.Op(op) == change.Read {
-		origin.Key = []byte(gjson.Get(envelope, "key").Raw)
+		key = []byte(gjson.Get(envelope, "key").Raw)
 	}
 	ctx := change.WithTenure(context.Background(), change.Tenure{Checkpoint: in.Identity.Checkpoint, Number: 1})
-	message := service.NewMessage([]byte(envelope)).WithContext(link.WithOrigin(link.WithInput(ctx, in), origin))
+	message := service.NewMessage([]byte(envelope)).WithContext(link.WithInput(ctx, in))
 	info, _ := json.Marshal(table) // strings, numbers and booleans cannot fail
 	message.MetaSet(change.MetaTableInfo, string(info))
 	message.MetaSet(change.MetaDatabaseSchema, table.Schema)
 	message.MetaSet(change.MetaTable, table.Name)
 	message.MetaSet(change.MetaOperation, op)
+	message.MetaSet(link.MetaOrigin, string(link.NewOrigin(gjson.Get(envelope, "position").Str, key, in.Identity.Checkpoint)))
 	return message
 }
 

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -75,7 +76,7 @@ func TestS3ViewsHoldTheCurrentRows(t *testing.T) {
 			s.Commit(changesForExport)
 			drainToS3(t, pipeline, store, format, "")
 			drainToS3(t, s.Pipeline(batchesOf(2)), store, format, "")
-			require.Len(t, store.Keys(), 4, "the replay is cut differently")
+			require.Len(t, store.DataKeys(), 4, "the replay is cut differently")
 			assert.Equal(t, []any{"1 Caffè 1.20", "3 3.00"}, current())
 
 			// Only the second snapshot can tell that row 1 is gone.
@@ -86,6 +87,40 @@ func TestS3ViewsHoldTheCurrentRows(t *testing.T) {
 			drainToS3(t, pipeline, store, format, "")
 			assert.Equal(t, []any{"3 3.00", "4 Orzo 5.00"}, current())
 		})
+	}
+}
+
+func TestS3ViewCountsATableWithoutAKeyThatChangesDuringItsSnapshots(t *testing.T) {
+	t.Parallel()
+	query := documentedView(t, "VIEW messages[^`]*read_parquet") + documentedView(t, "CREATE VIEW log") +
+		"SELECT id, v, count(*) AS copies FROM log GROUP BY ALL ORDER BY ALL"
+	s, store := serverWith(t, harness.ChangeTable), objectstore.Start(t)
+	s.Table(harness.ChangeTable, "Log", "id int, v varchar(20)")
+	for range 2 {
+		s.InsertRange("Log", 1, 300, 300)
+	}
+	for round := range 2 {
+		// The rate makes the snapshot last while the rows change. The second round has a new checkpoint, and so is a reload.
+		pipeline := s.Pipeline(settings{"start_from": "snapshot", "snapshot_rows_per_second": 400, "stop_at": "latest"})
+		process := runWithStore(t, pipeline, store, fmt.Sprintf("{cdc_s3: {bucket: lake, prefix: cdc, format: parquet, endpoint: %q}}", store.Endpoint))
+		for id := 1 + 50*round; id <= 50+50*round && !process.Exited(); id++ {
+			s.Commit("UPDATE Log SET v = 'changed' WHERE id = %d; INSERT Log VALUES (%d, 'changed'); DELETE Log WHERE id = %d", id, id, 301-id)
+			time.Sleep(40 * time.Millisecond)
+		}
+		require.Zero(t, process.Wait())
+		drainToS3(t, pipeline, store, "parquet", "")
+
+		var want []map[string]any
+		rows, err := s.Admin.QueryContext(t.Context(), "SELECT id, v, COUNT(*) FROM Log GROUP BY id, v ORDER BY id, v")
+		require.NoError(t, err)
+		for rows.Next() {
+			var id, copies float64
+			var v string
+			require.NoError(t, rows.Scan(&id, &v, &copies))
+			want = append(want, map[string]any{"id": id, "v": v, "copies": copies})
+		}
+		require.NoError(t, rows.Err())
+		assert.Equal(t, want, duckDB(t, store, query))
 	}
 }
 
@@ -122,7 +157,7 @@ func TestS3ParquetHoldsEveryType(t *testing.T) {
 	assert.Equal(t, []any{"VARCHAR insert", "VARCHAR read"}, []any{rows[0]["_op"], rows[1]["_op"]})
 	assert.Regexp(t, `^TIMESTAMP WITH TIME ZONE \d`, rows[0]["_commit_time"])
 	assert.Regexp(t, ` \d{4}-\d\d-\d\d$`, rows[0]["cdc_date"])
-	assert.Nil(t, rows[1]["cdc_date"])
+	assert.Equal(t, "DATE 1970-01-01", rows[1]["cdc_date"])
 	for i, each := range typeCases {
 		name, want := fmt.Sprintf("%d %s", i, each[0]), each[2]
 		if listed := typed[each[0]]; len(listed) > 0 {
@@ -145,8 +180,8 @@ func TestS3ParquetWithOddNamesMasksAndUnrecordedValues(t *testing.T) {
 	s.Commit("INSERT %[1]s VALUES (1, 'hello', 1, 1234, -5), (2, 'hi', 0, 1234, 5); DELETE %[1]s WHERE flag = 1", harness.Quote(table))
 	drainToS3(t, s.Pipeline(nil), store, "parquet", `pipeline: {processors: [{mutation: 'if this.op == "delete" { root.before.pay = "***" } else { root.after.pay = "***" }'}]}`)
 
-	require.Len(t, store.Keys(), 1)
-	folder := filepath.Dir(filepath.Dir(store.Keys()[0]))
+	require.Len(t, store.DataKeys(), 1)
+	folder := filepath.Dir(filepath.Dir(store.DataKeys()[0]))
 	assert.Equal(t, "cdc/shop/dbo/o%27dd%5D%2F%2E%2E%20%22è%22%24%2A", folder)
 	// The filter is answered from statistics, which must order negative decimals first.
 	assert.Equal(t, []map[string]any{

@@ -45,10 +45,11 @@ func s3ExampleObjects(t *testing.T, example, extension string) [][]byte {
 	s.Commit(changesForExport)
 	drain()
 
-	keys := store.Keys()
+	keys := store.DataKeys()
 	require.Len(t, keys, 2)
-	assert.Regexp(t, `^cdc/`+s.Database+`/dbo/Prodotti/cdc_date=\d{4}-\d\d-\d\d/[0-9A-F]{54}-[0-9a-f]{32}`+extension+`$`, keys[0])
-	return [][]byte{store.Read(keys[1]), store.Read(keys[0])}
+	assert.Regexp(t, `^cdc/`+s.Database+`/dbo/Prodotti/cdc_date=\d{4}-\d\d-\d\d/[0-9A-F]{54}-[0-9a-f]{32}`+extension+`$`, keys[1])
+	assert.Regexp(t, `/cdc_date=1970-01-01/[0-9A-F]{54}-[0-9a-f]{32}-pass-[0-9A-F]{54}`+extension+`$`, keys[0])
+	return [][]byte{store.Read(keys[0]), store.Read(keys[1])}
 }
 
 func TestS3JSONLinesExample(t *testing.T) {

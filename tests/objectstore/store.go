@@ -6,6 +6,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -63,6 +65,12 @@ func (s *Store) Keys() (keys []string) {
 		}
 	}
 	return keys
+}
+
+// DataKeys is Keys without the owner files.
+func (s *Store) DataKeys() []string {
+	s.t.Helper()
+	return slices.DeleteFunc(s.Keys(), func(key string) bool { return strings.Contains(key, "/_owner-") })
 }
 
 // Read returns an object's bytes.

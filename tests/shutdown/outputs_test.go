@@ -143,7 +143,7 @@ func TestS3Output(t *testing.T) {
 			store := objectstore.Start(t)
 			require.Empty(t, store.Keys())
 			s := newSource(t)
-			s.into(output(store.Endpoint, format), fileCache).stopOnce("an object", func() bool { return store.Keys() != nil })
+			s.into(output(store.Endpoint, format), fileCache).stopOnce("an object", func() bool { return len(store.DataKeys()) > 0 })
 			s.requireNothingLeft()
 		})
 	}

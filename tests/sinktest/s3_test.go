@@ -11,7 +11,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
-	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -89,11 +88,11 @@ func startStore(t *testing.T, format string) Target {
 
 // readStore sorts by position, as the documented queries do.
 func readStore(t *testing.T, store *objectstore.Store, format string, table change.Table) (records []Record) {
-	for _, key := range store.Keys() {
+	for _, key := range store.DataKeys() {
 		name, err := url.PathUnescape(strings.Split(key, "/")[2])
 		require.NoError(t, err)
 		switch {
-		case name != table.Name, strings.HasPrefix(path.Base(key), "_owner"):
+		case name != table.Name:
 		case format == "parquet":
 			records = append(records, readParquet(t, table, store.Read(key))...)
 		default:

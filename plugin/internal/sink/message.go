@@ -17,14 +17,18 @@ var positionText = regexp.MustCompile(`^[0-9A-F]{54}$`)
 // It also works on a message that change.Parser refuses.
 func Locate(message *service.Message) (table *change.Table, position string) {
 	table, _ = new(change.Parser).Table(message)
-	if origin := link.OriginOf(message.Context()); origin != nil {
-		return table, origin.Position
+	return table, positionOf(message)
+}
+
+func positionOf(message *service.Message) string {
+	if origin := link.OriginOf(message); origin != "" {
+		return origin.Position()
 	}
 	body, _ := message.AsBytes()
 	if text := gjson.GetBytes(body, "position").Str; positionText.MatchString(text) {
-		position = text
+		return text
 	}
-	return table, position
+	return ""
 }
 
 // RefuseMessage is Refuse for a message that the output cannot use, such as one that a processor failed on.

@@ -58,7 +58,7 @@ func RefusalOf(err error) link.Refusal {
 
 // RejectFrom rejects a message and all behind it, which keeps them in order. Those ahead of it must have been written.
 func RejectFrom(batch service.MessageBatch, first int, cause error) error {
-	rejection := service.NewBatchError(batch, cause)
+	rejection := service.NewBatchError(batch, &partialWrite{written: first, cause: cause})
 	for i := first; i < len(batch); i++ {
 		rejection = rejection.Failed(i, cause)
 	}

@@ -24,6 +24,7 @@ func Name(output string, resources *service.Resources) string {
 }
 
 // Reporting returns an output that tells each batch's input how its write went, through Block and Unblock.
+// If a batch comes back whole after RejectFrom, the output gets only the rejected part.
 func Reporting(name string, output service.BatchOutput, log *service.Logger) service.BatchOutput {
 	return &reporter{name: name, output: output, log: log}
 }
@@ -34,6 +35,7 @@ type reporter struct {
 	log    *service.Logger
 	// mustConnect tells that Benthos takes the output for connected, and it is not.
 	mustConnect atomic.Bool
+	resumer     resumer
 }
 
 // Connect leaves a lasting refusal for the first write to return. Benthos hands no batch
@@ -71,7 +73,7 @@ func (r *reporter) write(ctx context.Context, batch service.MessageBatch) error 
 		}
 		r.mustConnect.Store(false)
 	}
-	return r.output.WriteBatch(ctx, batch)
+	return r.resumer.write(ctx, r.output, batch)
 }
 
 func (r *reporter) Close(ctx context.Context) error { return r.output.Close(ctx) }

@@ -97,6 +97,47 @@ func TestLastingRefusalToConnectReachesTheInput(t *testing.T) {
 	assert.Equal(t, []string{"out: wrong password", "out works"}, input.told)
 }
 
+// limitedOutput takes two messages of each batch.
+type limitedOutput struct {
+	failingOutput
+	written int
+}
+
+func (o *limitedOutput) WriteBatch(_ context.Context, batch service.MessageBatch) error {
+	o.written += min(2, len(batch))
+	if len(batch) > 2 {
+		return RejectFrom(batch, 2, io.EOF)
+	}
+	return nil
+}
+
+func TestBatchThatComesBackWholeGoesOnWhereItFailed(t *testing.T) {
+	batchOf := func(origins ...string) (batch service.MessageBatch) {
+		for _, origin := range origins {
+			message := service.NewMessage([]byte("{}"))
+			message.MetaSet(link.MetaOrigin, origin)
+			batch = append(batch, message)
+		}
+		return batch
+	}
+	inner := &limitedOutput{}
+	output := Reporting("out", inner, service.MockResources().Logger())
+	rejected := func(origins ...string) int {
+		var rejection *service.BatchError
+		require.ErrorAs(t, output.WriteBatch(t.Context(), batchOf(origins...)), &rejection)
+		return rejection.IndexedErrors()
+	}
+	assert.Equal(t, 3, rejected("1", "2", "3", "4", "5"))
+	assert.Equal(t, 1, rejected("1", "2", "3", "4", "5"))
+	require.NoError(t, output.WriteBatch(t.Context(), batchOf("1", "2", "3", "4", "5")))
+	assert.Equal(t, 5, inner.written)
+
+	assert.Equal(t, 1, rejected("1", "2", "3"))
+	assert.Equal(t, 1, rejected("4", "5", "6"), "equal bodies of other changes")
+	assert.Equal(t, 1, rejected("", "", ""))
+	assert.Equal(t, 1, rejected("", "", ""), "nothing says that these are the same changes")
+}
+
 func TestRedaction(t *testing.T) {
 	assert.Equal(t, `invalid input: "…".`, WithoutQuoted("invalid input: «a\n\"b\" c».")) // a value may hold quotes itself
 	assert.Equal(t, "… … … x", Secrets{"", "p w", "p w/2"}.Hide("p w/2 p+w p%20w%2F2 x"))

@@ -1,7 +1,9 @@
 package link
 
 import (
-	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"strings"
 	"time"
 )
 
@@ -34,17 +36,31 @@ func GatheringOf(resources StreamResources) Gathering {
 	return gathering
 }
 
+// MetaOrigin is the metadata that holds an Origin. The context would not do: behind
+// a processor that drops or splits messages, Benthos gives each the context of another.
+const MetaOrigin = "cdc_origin"
+
 // Origin tells a change from every other of its table, whatever processors have made of the message.
-type Origin struct {
-	Position string
-	// Key is the key object where rows share a position, in snapshots and net windows. It holds values, so it is never logged.
-	Key []byte
+// Messages that they have made of one change share it.
+type Origin string
+
+// NewOrigin takes the key object where rows share a position, in snapshots and net windows, and else nil.
+// The checkpoint's id goes into the key's hash so that nobody can find a masked key by trying values.
+func NewOrigin(position string, key []byte, checkpoint string) Origin {
+	if len(key) == 0 {
+		return Origin(position)
+	}
+	sum := sha256.Sum256(append([]byte(checkpoint), key...))
+	return Origin(position + "-" + hex.EncodeToString(sum[:16]))
 }
 
-type (
-	originKey        struct{}
-	originsWantedKey struct{}
-)
+// Position returns the change's position.
+func (o Origin) Position() string {
+	position, _, _ := strings.Cut(string(o), "-")
+	return position
+}
+
+type originsWantedKey struct{}
 
 // AskForOrigins makes the config's inputs attach an Origin to each message. That takes time, so they do not unasked.
 func AskForOrigins(resources StreamResources) { resources.SetGeneric(originsWantedKey{}, true) }
@@ -55,13 +71,10 @@ func WantsOrigins(resources StreamResources) bool {
 	return asked
 }
 
-// WithOrigin returns a context that carries the origin.
-func WithOrigin(ctx context.Context, origin *Origin) context.Context {
-	return context.WithValue(ctx, originKey{}, origin)
-}
-
-// OriginOf returns the origin in a message's context, or nil. Messages that a processor has made of one change share it.
-func OriginOf(ctx context.Context) *Origin {
-	origin, _ := ctx.Value(originKey{}).(*Origin)
-	return origin
+// OriginOf returns a message's origin, which is empty if it is another input's or a processor has removed it.
+func OriginOf(message interface {
+	MetaGet(key string) (string, bool)
+}) Origin {
+	origin, _ := message.MetaGet(MetaOrigin)
+	return Origin(origin)
 }

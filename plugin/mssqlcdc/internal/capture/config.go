@@ -17,7 +17,8 @@ type Config struct {
 	Policy       resume.Policy
 	Format       format.Options
 	PollInterval time.Duration
-	Batch        batch.Limits
+	// Batch is asked when a session opens. The output, which has a say, is built after the input.
+	Batch func() batch.Limits
 	// NetInterval is the least time between two net ranges.
 	NetInterval time.Duration
 	// SnapshotRate is in rows per second, and 0 for no limit.

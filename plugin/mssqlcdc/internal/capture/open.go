@@ -47,7 +47,7 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 	}
 
 	s.batches = batch.New(batch.Config{
-		Limits: r.config.Batch, Notices: r.config.Notices, Tables: s.tables, Emit: r.emit, Store: r.keeper, Log: r.log,
+		Limits: r.config.Batch(), Notices: r.config.Notices, Tables: s.tables, Emit: r.emit, Store: r.keeper, Log: r.log,
 	}, plan.Begin)
 	// With the task that runs and the one being planned, this keeps every connection busy.
 	s.tasks = make(chan batch.Task, policy.Connections-1)

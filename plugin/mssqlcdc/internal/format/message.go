@@ -24,6 +24,12 @@ type Message struct {
 	OldRow, NewRow string
 }
 
+// PositionText returns the position as an envelope has it.
+func (m *Message) PositionText() string {
+	var buffer [64]byte
+	return string(m.Position.Append(buffer[:0], m.Table.epoch))
+}
+
 // Commit is what the changes of one transaction share.
 type Commit struct {
 	// Time is in the server's offset. It is zero, and TimeText empty, if the server has no time for the LSN.

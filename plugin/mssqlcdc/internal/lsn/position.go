@@ -44,6 +44,9 @@ func Snapshot(l LSN, number uint64) Position {
 	return p
 }
 
+// IsShared reports whether many rows of a table with a key can be at p, as those of a snapshot or a net window are.
+func (p Position) IsShared() bool { return p.Command >= math.MaxUint32-1 }
+
 // Finished reports whether p lies behind its whole transaction.
 func (p Position) Finished() bool { return p.Step == math.MaxUint8 }
 

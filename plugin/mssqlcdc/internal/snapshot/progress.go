@@ -80,9 +80,15 @@ func (s *Loader) finish(ctx context.Context, batches *batch.Batcher, l *load, pr
 		return err
 	}
 	batches.FinishSnapshot(l.table, end, db.Now)
-	s.unfinished.Add(-1)
+	unfinished := s.unfinished.Add(-1)
 	s.config.Progress(l.encoder.Info.String(), 1)
 	s.config.Log.Infof("%s: snapshot read, %d rows.", l.encoder.Info, progress.Rows)
+	if unfinished == 0 {
+		// Whoever waits for the copy should not also wait for batch.wait.
+		if err := batches.Flush(ctx); err != nil {
+			return err
+		}
+	}
 	return batches.CutIfDue(ctx, true)
 }
 
