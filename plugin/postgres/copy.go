@@ -7,22 +7,34 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // tryCopy reports false, and leaves the table as it was, if the server refuses: mostly because a key is there already.
 // It calls next for each row, until that returns nil.
-func (t *target) tryCopy(ctx context.Context, tx pgx.Tx, bindings []binding, next func() *row) (copied bool, err error) {
-	statement := fmt.Sprintf("SAVEPOINT copying; COPY %s (%s) FROM STDIN; RELEASE copying", t.name, columnList(bindings))
+func (w *tableWriter) tryCopy(ctx context.Context, bindings []binding, next func() *row) (copied bool, err error) {
+	statement := fmt.Sprintf("SAVEPOINT copying; COPY %s (%s) FROM STDIN; RELEASE copying", w.table.name, columnList(bindings))
 	text := &copyText{bindings: bindings, next: next}
-	_, err = tx.Conn().PgConn().CopyFrom(ctx, text, statement)
+	_, err = w.tx.conn.PgConn().CopyFrom(ctx, text, statement)
 	text.end()
-	if sqlState(err) == "" || tx.Conn().IsClosed() {
+	if sqlState(err) == "" || w.tx.conn.IsClosed() {
 		return err == nil, err
 	}
-	_, err = tx.Exec(ctx, "ROLLBACK TO copying; RELEASE copying")
-	return false, err
+	return false, w.tx.exec(ctx, "ROLLBACK TO copying; RELEASE copying")
+}
+
+// copyGroup is tryCopy for a group. It also reports false if there are too few rows for COPY.
+func (w *tableWriter) copyGroup(ctx context.Context, g *group) (copied bool, err error) {
+	rest := g.rows
+	if len(rest) < copyRows {
+		return false, nil
+	}
+	return w.tryCopy(ctx, w.bind(g), func() (r *row) {
+		if len(rest) > 0 {
+			r, rest = rest[0], rest[1:]
+		}
+		return r
+	})
 }
 
 // copyText encodes rows in COPY's text format as they are read, so that Postgres starts on the first at once.

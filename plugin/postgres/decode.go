@@ -2,51 +2,61 @@ package postgres
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
-	"github.com/tidwall/gjson"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
-// row is a decoded change, or the end of a snapshot.
+// sliceRows is how many rows the decoder hands over at once.
+const sliceRows = 250
+
+// row is a decoded change, or the end of a snapshot, whose shape has no fields.
 type row struct {
-	op    change.Op
-	table tableName
-	shape *shape
+	message *service.Message
+	route   *route
+	shape   *shape
+	op      change.Op
 	// values match the shape's fields.
-	values []value
+	values []change.Value
 	// key is equal for two rows if all their key values are.
-	key string
+	key                  string
+	position, commitTime string
+	// extra is nil for most rows.
+	extra *rowExtra
+	// previous is the write of the same key that was folded into this one. It counts if this one is rejected.
+	previous *row
 	// asDeclared tells that each value fits its source column's type, as it does unless a mapping has changed it.
 	asDeclared bool
 	// masked tells that the key's values in the row are not those in the message's key object.
-	masked bool
-	// snapshot is set on the end of one, which has no values.
-	snapshot *span
-	// tenure is zero if the message has lost its context.
-	tenure change.Tenure
+	masked    bool
+	allCopies bool
+	// replaced tells that this is the old row of an update.
+	replaced bool
 }
 
-// span holds the positions of all that was sent during a snapshot.
-type span struct{ began, ended string }
+// rowExtra is what only some layouts or ops need. It is apart because the size of a row costs time.
+type rowExtra struct {
+	// began is that of a snapshot's end.
+	began string
+	// before is an update's old row, for a history; and old is the same for a replica without a key.
+	before string
+	old    *row
+	// validFrom and validTo bound a version.
+	validFrom, validTo string
+}
 
-// decoder turns one batch's messages into rows.
+// decoder turns one part's messages into rows.
 type decoder struct {
-	*settings
-	parser *change.Parser
-	shapes map[shapeID]*shape
-	store  *rowStore
-
-	// These spare most rows a look-up and an allocation.
-	last              *shape
-	lastNames         []string
-	lastKeyNames      []string
-	names, keyNames   []string
-	values, keyValues []value
+	settings *settings
+	parser   *change.Parser
+	rows     []row
+	shapes   map[shapeID]*shape
+	// recent has two shapes for each route, for new rows and for old ones. They spare most rows a look-up.
+	recent [][2]recentShape
 }
 
 type shapeID struct {
@@ -54,20 +64,12 @@ type shapeID struct {
 	names  string
 }
 
-// rowStore holds a batch's rows. It serves batch after batch, since fresh memory costs more than filling it.
-type rowStore struct {
-	rows   []row
-	values []value
+type recentShape struct {
+	shape    *shape
+	row, key change.Row
 }
 
-// reset also lets go of the messages, which the values point into.
-func (s *rowStore) reset() {
-	clear(s.rows)
-	clear(s.values)
-	s.rows, s.values = s.rows[:0], s.values[:0]
-}
-
-// feed goes through a batch's rows while they are being decoded.
+// feed goes through a part's rows while they are being decoded.
 type feed struct {
 	// decoded gives all the rows so far, each time there are more.
 	decoded <-chan []row
@@ -87,109 +89,118 @@ func (f *feed) current() *row {
 	return &f.rows[f.at]
 }
 
-// decode stores the message's row, if it has one.
-func (d *decoder) decode(message *service.Message) error {
-	event, err := d.parser.ParseText(message)
-	if err != nil || event.Op.IsNotice() && event.Op != change.SnapshotEnd {
-		return err
+// run decodes into `store`, which has room for a row of each message.
+func (d *decoder) run(p *part, store []row, decoded chan<- []row) error {
+	d.rows, d.shapes, d.recent = store[:0], map[shapeID]*shape{}, make([][2]recentShape, len(p.routes))
+	for messages := range slices.Chunk(p.messages, sliceRows) {
+		for _, routed := range messages {
+			if err := d.decode(routed); err != nil {
+				return sink.RefuseMessage(routed.message, err)
+			}
+		}
+		decoded <- d.rows
 	}
-	r := row{op: event.Op}
-	r.tenure, _ = change.TenureOf(message.Context())
-	if r.table, err = d.tableFor(event.Table, message); err == nil {
-		err = d.fill(&r, &event)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", event.Table, err)
-	}
-	d.store.rows = append(d.store.rows, r)
 	return nil
 }
 
-func (d *decoder) fill(r *row, event *change.TextEvent) error {
-	history, err := d.appends(event.Table)
+func (d *decoder) decode(routed routedMessage) error {
+	event, err := d.parser.Parse(routed.message)
+	if err != nil || isPassedOver(event.Op) {
+		return err
+	}
+	d.rows = append(d.rows, row{
+		message: routed.message, route: routed.route, op: event.Op, position: event.Position, commitTime: event.CommitTime, allCopies: event.AllCopies,
+	})
+	r := &d.rows[len(d.rows)-1]
+	if event.Op == change.SnapshotEnd {
+		r.shape, r.extra = &shape{source: event.Table}, &rowExtra{began: event.Began}
+		return nil
+	}
+	if err := d.fill(r, &event, event.Row()); err != nil {
+		return err
+	}
+	if event.Op == change.Delete || !event.Before.Exists() {
+		return nil
+	}
+	r.extra = &rowExtra{before: event.Before.JSON()}
+	if len(event.Table.Key) > 0 {
+		return nil
+	}
+	r.extra.old = &row{message: r.message, route: r.route, op: change.Delete, position: r.position, replaced: true}
+	return d.fill(r.extra.old, &event, event.Before)
+}
+
+func (d *decoder) fill(r *row, event *change.Event, columns change.Row) (err error) {
+	r.shape, err = d.shapeFor(r, event, columns)
 	if err != nil {
 		return err
 	}
-	if event.Op == change.SnapshotEnd {
-		r.snapshot = &span{event.Began, event.Position}
-		// A mapping may rename what is wrong with the source's columns, so that is no error before a row shows it.
-		r.shape = &shape{source: event.Table, history: history}
-		return nil
-	}
-
-	object := event.After
-	if event.Op == change.Delete {
-		if object = event.Before; object == "" {
-			object = event.Key
-		}
-	}
-	d.keyNames, d.keyValues = split(event.Key, d.keyNames[:0], d.keyValues[:0])
-	d.names, d.values = split(object, d.names[:0], d.values[:0])
-	if r.shape, err = d.shapeFor(event.Table, history); err != nil {
-		return err
-	}
+	r.values, r.asDeclared = columns.Values(), true
 	for i, at := range r.shape.keyObject {
-		r.masked = r.masked || d.values[at] != d.keyValues[i]
+		r.masked = r.masked || r.values[at] != event.Key.Values()[i]
 	}
-
-	d.values = append(d.values, value{gjson.String, event.Position})
-	if history {
-		var committed, before value
-		if event.CommitTime != "" {
-			committed = value{gjson.String, event.CommitTime}
-		}
-		if event.Op != change.Delete && event.Before != "" {
-			before = value{gjson.JSON, string(event.Before)}
-		}
-		d.values = append(d.values, value{gjson.String, string(event.Op)}, committed, before)
-	}
-	first := len(d.store.values)
-	r.asDeclared = true
-	for i, v := range d.values {
+	for i, given := range columns.Values() {
 		f := &r.shape.fields[i]
-		v = v.storable(f.key)
-		d.store.values, r.asDeclared = append(d.store.values, v), r.asDeclared && f.declared.holds(v, f.key)
+		v, changed := storable(given, f.key)
+		if changed {
+			r.replaceValue(i, v, columns.Values())
+		}
+		r.asDeclared = r.asDeclared && f.declared.holds(v, f.key)
 	}
-	r.values = d.store.values[first:]
 	return r.setKey()
 }
 
-func split(object change.TextRow, names []string, values []value) ([]string, []value) {
-	for name, result := range object.All() {
-		names, values = append(names, name), append(values, valueOf(result))
+// replaceValue leaves the parser's values as they are.
+func (r *row) replaceValue(i int, v change.Value, parsed []change.Value) {
+	if &r.values[0] == &parsed[0] {
+		r.values = slices.Clone(parsed)
 	}
-	return names, values
+	r.values[i] = v
 }
 
-func (d *decoder) shapeFor(source *change.Table, history bool) (_ *shape, err error) {
-	if d.last != nil && d.last.source == source && slices.Equal(d.names, d.lastNames) && slices.Equal(d.keyNames, d.lastKeyNames) {
-		return d.last, nil
+func (d *decoder) shapeFor(r *row, event *change.Event, columns change.Row) (*shape, error) {
+	recent := &d.recent[r.route.index][0]
+	if r.op == change.Delete {
+		recent = &d.recent[r.route.index][1]
 	}
-	id := shapeID{source, strings.Join(d.names, "\x00") + "\x00\x00" + strings.Join(d.keyNames, "\x00")}
+	if recent.shape != nil && recent.shape.source == event.Table && columns.SameColumns(recent.row) && event.Key.SameColumns(recent.key) {
+		return recent.shape, nil
+	}
+	id := shapeID{event.Table, strings.Join(columns.Names(), "\x00") + "\x00\x00" + strings.Join(event.Key.Names(), "\x00")}
 	if d.shapes[id] == nil {
-		if d.shapes[id], err = newShape(source, d.names, d.keyNames, history); err != nil {
+		made, err := newShape(d.settings, event.Table, columns.Names(), event.Key.Names())
+		if err != nil {
 			return nil, err
 		}
+		d.shapes[id] = made
 	}
-	d.last, d.lastNames, d.lastKeyNames = d.shapes[id], append(d.lastNames[:0], d.names...), append(d.lastKeyNames[:0], d.keyNames...)
-	return d.last, nil
+	*recent = recentShape{d.shapes[id], columns, event.Key}
+	return recent.shape, nil
 }
 
 func (r *row) setKey() error {
 	for i, at := range r.shape.key {
 		v, f := r.values[at], &r.shape.fields[at]
-		if v.kind == gjson.Null {
+		if !v.IsSet() {
 			return errors.New("the key column " + quote(f.name) + " is null; mask a key with a hash, which keeps rows apart")
 		}
-		// A sql_variant tells 7 from "7".
-		if f.declared.family == documents {
-			v.text = documentType.input(v, f.declared)
+		text := v.String()
+		switch {
+		case f.declared.family == documents:
+			// A sql_variant tells 7 from "7".
+			text = documentType.input(v, f.declared)
+		case f.declared.padded:
+			// A key stays the same when its column is widened.
+			text = strings.TrimRight(text, " ")
 		}
 		if i == 0 {
-			r.key = v.text
+			r.key = text
 		} else {
-			r.key += "\x00" + v.text
+			r.key += "\x00" + text
 		}
 	}
 	return nil
 }
+
+// makesRow reports whether the source lacked the row until now, or a snapshot brings it.
+func (r *row) makesRow() bool { return r.op == change.Insert || r.op == change.Read }

@@ -2,194 +2,280 @@ package postgres
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
-// evolve creates or alters a table so that it can take a group's rows.
-func (t *transaction) evolve(ctx context.Context, table *target, g *group) error {
-	// A delete or the end of a snapshot does not show what a mapping makes of the columns.
-	if !table.exists && (g.remove || g.rows == nil) {
-		declared, err := declaredShape(g.source, g.history)
-		if err != nil && g.rows == nil {
-			t.warnOnce(fmt.Sprintf("%s: %s is not created before its first row: %v.", g.source, table.name, err))
-			return nil
-		}
-		if err == nil {
-			if err := t.alter(ctx, table, &group{shape: declared}); err != nil {
-				return err
-			}
-		}
-	}
-	return t.alter(ctx, table, g)
-}
+// While ALTER TABLE waits for a reader to finish, every later reader waits behind it. So it gives up soon.
+const (
+	// alterPatience is above the second after which Postgres has an autovacuum give way.
+	alterPatience = 1500 * time.Millisecond
+	// alterPause is the least time between two tries of a change that the rows need.
+	alterPause = 3 * time.Second
+	// These are the same for a change that the rows can do without.
+	optionalPatience = 100 * time.Millisecond
+	optionalPause    = 5 * time.Minute
+)
 
-func (t *transaction) alter(ctx context.Context, table *target, g *group) error {
-	var statements []string
-	changes, err := table.columnChanges(g)
-	switch {
-	case err != nil:
-		return err
-	case !table.exists:
-		statements = table.creation(g, changes)
-	default:
-		if statements, err = t.alterations(ctx, table, g, changes); err != nil {
+// evolve creates or alters the table so that it can take the groups' rows.
+func (w *tableWriter) evolve(ctx context.Context, list ...*group) error {
+	for _, g := range list {
+		if err := w.create(ctx, g); err != nil {
+			return err
+		}
+		if err := w.fitColumns(ctx, g); err != nil {
+			return err
+		}
+		if err := w.fitIdentity(ctx, g); err != nil {
 			return err
 		}
 	}
-	if !table.claimed {
-		claim, _ := json.Marshal(table.claim) // strings and booleans cannot fail
-		statements = append(statements, fmt.Sprintf("COMMENT ON COLUMN %s.%s IS %s", table.name, positionColumn, literal(string(claim))))
-		if table.exists && !g.history {
-			t.warnOnce(fmt.Sprintf("%s becomes the replica of %s. It gets the column %s, and each snapshot removes the rows that the source does not have.",
-				table.name, g.source, positionColumn))
-		}
+	return nil
+}
+
+func (w *tableWriter) declaredShape(source *change.Table) (*shape, error) {
+	declared, err := declaredShape(w.settings, source)
+	if err != nil {
+		return nil, sink.Refuse(source, "", err)
 	}
-	if len(statements) == 0 {
+	return declared, nil
+}
+
+// create does nothing if the table exists.
+func (w *tableWriter) create(ctx context.Context, g *group) error {
+	if w.table.exists() {
 		return nil
 	}
-
-	script := strings.Join(statements, "; ")
-	run := script
-	if len(table.constraints) > 0 {
-		// A table cannot be altered while checks on it are outstanding.
-		run = "SET CONSTRAINTS ALL IMMEDIATE; " + script + "; SET CONSTRAINTS ALL DEFERRED"
+	// A delete or the end of a snapshot does not show what a mapping makes of the columns.
+	if g.keyOnly || g.rows == nil {
+		declared, err := w.declaredShape(g.shape.source)
+		if err != nil {
+			return err
+		}
+		g = &group{shape: declared}
 	}
-	if _, err := t.tx.Exec(ctx, run); err != nil {
-		return fmt.Errorf("cannot make %s fit the source: %w. It needs: %s", table.name, explain(err), script)
+	changes, err := w.columnChanges(g)
+	if err != nil {
+		return err
 	}
-	t.log.Infof("%s: %s", g.source, script)
-	return table.load(ctx, t.tx)
+	var definitions []string
+	for _, c := range changes {
+		definitions = append(definitions, c.definition)
+	}
+	if key := w.identity(g.shape); len(key) > 0 && w.claim.Mode != modeSCD2 {
+		definitions = append(definitions, "PRIMARY KEY ("+quoteAll(key)+")")
+	}
+	err = w.alter(ctx, fmt.Sprintf("CREATE TABLE %s (%s)", w.table.name, strings.Join(definitions, ", ")), w.claim.statement(w.table.name))
+	if err != nil {
+		return err
+	}
+	if w.settings.table == nil && w.table.name.table != w.settings.style(w.source.Name) {
+		w.tx.output.warnOnce(fmt.Sprintf("%s: Postgres cannot hold the table's name, so it is %s there.", w.source, w.table.name))
+	}
+	return w.fitIdentity(ctx, g)
 }
 
-// columnChange is a column to add, if `from` is unknown, or to widen.
+// columnChange is a column to add or to widen.
 type columnChange struct {
-	name     string
-	from, to columnType
+	// definition is for CREATE TABLE, and action for ALTER TABLE.
+	definition, action string
+	// optional tells that the rows at hand can do without it.
+	optional bool
 }
 
-func (c columnChange) definition() string {
-	if c.name == positionColumn {
-		return positionColumn + ` text COLLATE "C"`
+func addition(name, sqlType string) columnChange {
+	definition := quote(name) + " " + sqlType
+	return columnChange{definition: definition, action: "ADD COLUMN " + definition}
+}
+
+func widening(name string, from, to columnType) columnChange {
+	action := "ALTER COLUMN " + quote(name) + " TYPE " + to.String()
+	switch {
+	case from.family == booleans && to.family == integers:
+		action += " USING " + quote(name) + "::integer"
+	case from.padded && !to.padded:
+		// A cast would strip the padding, which the source keeps.
+		action += " USING textin(bpcharout(" + quote(name) + "))"
 	}
-	return quote(c.name) + " " + c.to.String()
+	return columnChange{action: action}
 }
 
-func (t *target) columnChanges(g *group) (changes []columnChange, _ error) {
-	for _, i := range g.ranked() {
-		f := g.fields[i]
-		if g.remove && !f.key {
+func (w *tableWriter) fitColumns(ctx context.Context, g *group) error {
+	changes, err := w.columnChanges(g)
+	if err != nil {
+		return err
+	}
+	var needed, optional, statements []string
+	for _, c := range changes {
+		if c.optional {
+			optional = append(optional, c.action)
+		} else {
+			needed = append(needed, c.action)
+		}
+	}
+	if needed != nil {
+		statements = append(statements, w.alteration(needed...))
+	}
+	if w.table.comment == "" {
+		statements = append(statements, w.claim.statement(w.table.name))
+		if w.claim.Mode != modeHistory {
+			w.tx.output.warnOnce(fmt.Sprintf("%s becomes the %s of %s. It gets the column %s, and each snapshot removes the rows that the source does not have.",
+				w.table.name, w.claim.Mode, w.source, positionColumn))
+		}
+	}
+	if err := w.alter(ctx, statements...); err != nil || optional == nil {
+		return err
+	}
+	return w.alterIfFree(ctx, w.alteration(optional...))
+}
+
+func (w *tableWriter) alteration(actions ...string) string {
+	return "ALTER TABLE " + w.table.name.String() + " " + strings.Join(actions, ", ")
+}
+
+func (w *tableWriter) columnChanges(g *group) (changes []columnChange, _ error) {
+	for _, i := range g.shape.ranked() {
+		f := g.shape.fields[i]
+		has := w.table.columns[f.name]
+		if has.generated || g.keyOnly && !f.key {
 			continue
 		}
-		has := t.columns[f.name]
-		needs, err := t.typeNeeded(has.columnType, f, g.rows, i)
-		if err != nil {
+		needs, forValue, err := w.typeNeeded(has.columnType, f, g.rows, i)
+		switch {
+		case err != nil:
 			return nil, err
-		}
-		if needs != has.columnType && !has.generated {
-			changes = append(changes, columnChange{f.name, has.columnType, needs})
+		case needs == has.columnType:
+		case has.family != unknown:
+			widened := widening(f.name, has.columnType, needs)
+			widened.optional = !forValue && needs.family == has.family
+			changes = append(changes, widened)
+		default:
+			if err := w.checkNewName(g.shape, f); err != nil {
+				return nil, err
+			}
+			changes = append(changes, addition(f.name, needs.String()))
 		}
 	}
-	if _, found := t.columns[positionColumn]; !found && !slices.ContainsFunc(changes, func(c columnChange) bool { return c.name == positionColumn }) {
-		changes = append(changes, columnChange{name: positionColumn, to: textType})
+	for _, own := range w.ownColumns() {
+		if !w.table.has(own.name) {
+			added := addition(own.name, own.definition)
+			// A history that was there before this column goes on also if the user may not alter it.
+			added.optional = own.name == passColumn && w.table.comment != ""
+			changes = append(changes, added)
+		}
 	}
 	return changes, nil
 }
 
-// typeNeeded returns the type for field i of the rows. A type that the user chose only grows, and only for a value that needs it.
-func (t *target) typeNeeded(has columnType, f field, rows []*row, i int) (columnType, error) {
-	ours := t.claim.Created || has.family == unknown
-	needs := has
+// checkNewName looks at a column that is about to be added under another name than the messages give it.
+func (w *tableWriter) checkNewName(s *shape, f field) error {
+	if f.name != w.settings.style(f.given) {
+		w.tx.output.warnOnce(fmt.Sprintf("%s: the column %s cannot have that name in Postgres, so it is %s there.", w.source, quote(f.given), quote(f.name)))
+	}
+	if w.settings.snakeCase && w.table.has(f.given) && !slices.Contains(s.names(), f.given) && !slices.Contains(reservedColumns, f.given) {
+		return sink.Refuse(w.source, "", fmt.Errorf("%s has the source's names, and a new column for each would leave the old rows without values. "+
+			"Set names: source, or rename the columns as in ALTER TABLE %[1]s RENAME %s TO %s", w.table.name, quote(f.given), quote(f.name)))
+	}
+	return nil
+}
+
+// typeNeeded returns the type for field i of the rows, and whether one of their values needs it.
+// A type that the user chose only grows, and only for such a value.
+func (w *tableWriter) typeNeeded(has columnType, f field, rows []*row, i int) (needs columnType, forValue bool, _ error) {
+	ours := w.claim.Created || has.family == unknown
+	needs = has
 	if ours {
 		needs = has.widen(f.declared)
 	}
+	covered := has.covers(f.declared)
 	for _, r := range rows {
-		if r.asDeclared && needs == f.declared {
+		if covered && r.asDeclared {
 			continue
 		}
 		v := r.values[i]
+		forValue = forValue || !has.holds(v, f.key)
 		if needs.holds(v, f.key) {
 			continue
 		}
-		wider := needs.widen(f.declared)
-		if !wider.holds(v, f.key) {
-			wider = wider.widen(v.ownType())
-		}
-		if !wider.holds(v, f.key) {
-			wider = textType
-		}
+		wider := needs.widenFor(v, f)
 		switch {
 		case ours || wider.family == needs.family:
 			needs = wider
 		case f.key:
-			return has, fmt.Errorf("the key column %s of %s is %s, which cannot hold one of its values exactly, so two rows could become one. "+
-				"Change its type to %s", quote(f.name), t.name, has, wider)
+			return has, false, sink.Refuse(w.source, r.position, fmt.Errorf("the key column %s of %s is %s, which cannot hold one of its values exactly, "+
+				"so two rows could become one. Change its type to %s", quote(f.name), w.table.name, has, wider))
 		default:
-			t.suspect = f.name
+			w.suspect = f.name
 		}
 	}
-	return needs, nil
+	return needs, forValue, nil
 }
 
-func (t *target) creation(g *group, columns []columnChange) (statements []string) {
-	if !t.schemaExists {
-		statements = append(statements, "CREATE SCHEMA IF NOT EXISTS "+quote(t.name.schema))
+// widenFor returns a type that also holds a field's value.
+func (t columnType) widenFor(v change.Value, f field) columnType {
+	wider := t.widen(f.declared)
+	if !wider.holds(v, f.key) {
+		wider = wider.widen(ownType(v))
 	}
-	var definitions strings.Builder
-	for _, c := range columns {
-		definitions.WriteString(c.definition() + ", ")
+	if !wider.holds(v, f.key) {
+		return textType
 	}
-	return append(statements, fmt.Sprintf("CREATE TABLE %s (%sPRIMARY KEY (%s))", t.name, &definitions, quoteAll(g.keyNames())))
+	return wider
 }
 
-func (t *transaction) alterations(ctx context.Context, table *target, g *group, changes []columnChange) ([]string, error) {
-	var actions []string
-	for _, c := range changes {
-		if c.from.family == unknown {
-			actions = append(actions, "ADD COLUMN "+c.definition())
-			continue
-		}
-		action := "ALTER COLUMN " + quote(c.name) + " TYPE " + c.to.String()
-		if c.from.family == booleans && c.to.family == integers {
-			action += " USING " + quote(c.name) + "::integer"
-		}
-		actions = append(actions, action)
+// alter runs statements that the rows need, and describes the table anew.
+func (w *tableWriter) alter(ctx context.Context, statements ...string) error {
+	if len(statements) == 0 {
+		return nil
 	}
-	if g.rows != nil && !table.isUnique(g.keyNames()) {
-		rekeying, err := t.rekeying(ctx, table, g)
-		if err != nil {
-			return nil, err
-		}
-		actions = append(actions, rekeying...)
+	script := strings.Join(statements, "; ")
+	err := w.runScript(ctx, script, alterPatience)
+	switch {
+	case hasState(err, lockNotAvailable):
+		w.tx.output.notBefore = time.Now().Add(alterPause)
+		return sink.Fail(w.source, "", fmt.Errorf("cannot make %s fit the source while another session's transaction uses it. "+
+			"End that transaction; pg_stat_activity shows whose it is. It needs: %s", w.table.name, script))
+	case err != nil:
+		return failure(w.source, "", fmt.Errorf("cannot make %s fit the source: %w. It needs: %s", w.table.name, explain(err), script))
 	}
-	if len(actions) == 0 {
-		return nil, nil
-	}
-	return []string{"ALTER TABLE " + table.name.String() + " " + strings.Join(actions, ", ")}, nil
+	return w.reload(ctx, script)
 }
 
-// rekeying mends a table that the output created empty, with the source's names, before a row showed that a mapping renames the key.
-func (t *transaction) rekeying(ctx context.Context, table *target, g *group) (actions []string, _ error) {
-	key := quoteAll(g.keyNames())
-	absent := func(name string) bool {
-		return !slices.ContainsFunc(g.fields, func(f field) bool { return f.name == name })
+// alterIfFree goes on without the change if a view, a reader or a missing right is in its way.
+func (w *tableWriter) alterIfFree(ctx context.Context, script string) error {
+	if time.Now().Before(w.record.postponed) {
+		return nil
 	}
-	var empty bool
-	if table.claim.Created && len(table.uniques) == 1 && slices.ContainsFunc(table.uniques[0], absent) {
-		if err := t.tx.QueryRow(ctx, "SELECT NOT EXISTS (SELECT FROM "+table.name.String()+")").Scan(&empty); err != nil {
-			return nil, err
-		}
+	refusal, err := w.tx.tryAlone(ctx, func() error { return w.runScript(ctx, script, optionalPatience) })
+	if err != nil {
+		return w.failure(nil, err)
 	}
-	if !empty {
-		return nil, fmt.Errorf("%s has no primary key or unique index on (%s), which identifies these rows. Add one that is not deferrable; "+
-			"or, if a mapping renames the key, rename it alike in key, before and after", table.name, key)
+	if refusal == nil {
+		return w.reload(ctx, script)
 	}
-	for _, name := range columnNames(g.source) {
-		if _, found := table.columns[name]; found && absent(name) {
-			actions = append(actions, "DROP COLUMN "+quote(name))
-		}
+	w.record.postponed = time.Now().Add(optionalPause)
+	w.tx.output.warnOnce(fmt.Sprintf("%s: the values that fit %s go on, but it cannot follow the source for now: %v. It needs: %s", w.source, w.table.name, explain(refusal), script))
+	return nil
+}
+
+func (w *tableWriter) runScript(ctx context.Context, script string, patience time.Duration) error {
+	if w.isConstrained {
+		// A table cannot be altered while checks on it are outstanding.
+		script = "SET CONSTRAINTS ALL IMMEDIATE; " + script + "; " + w.tx.constraintTiming()
 	}
-	return append(actions, "ADD PRIMARY KEY ("+key+")"), nil
+	return w.tx.exec(ctx, fmt.Sprintf("SET LOCAL lock_timeout = %d; %s; SET LOCAL lock_timeout TO DEFAULT", patience.Milliseconds(), script))
+}
+
+func (w *tableWriter) reload(ctx context.Context, script string) error {
+	w.tx.output.log.Infof("%s: %s", w.source, script)
+	w.table.queueLoad(&w.tx.queued)
+	if err := w.tx.send(ctx); err != nil {
+		return w.failure(nil, err)
+	}
+	return nil
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func TestColumnsWidenAndNeverNarrow(t *testing.T) {
-	s := newSink(t, "")
+	s := newRig(t, "")
 	decimal := func(precision, scale int) change.Type {
 		return change.Type{Base: "decimal", Precision: precision, Scale: scale}
 	}
@@ -45,7 +45,7 @@ func TestColumnsWidenAndNeverNarrow(t *testing.T) {
 }
 
 func TestKeysThatDifferStayApart(t *testing.T) {
-	s := newSink(t, "")
+	s := newRig(t, "")
 	for i, each := range []struct {
 		key change.Type
 		ids []string
@@ -69,7 +69,7 @@ func TestKeysThatDifferStayApart(t *testing.T) {
 }
 
 func TestCopyAndStatementsWriteTheSameValues(t *testing.T) {
-	s := newSink(t, "")
+	s := newRig(t, "")
 	src := newSource("t", intType, nameType, change.Type{Base: "datetime2", Scale: 7}, change.Type{Base: "image"})
 	const members = `"v":"\\N\t\r\n\\.\u0000{,\"","w":"9999-12-31T23:59:59.9999999","x":"AFw="`
 	s.write(src.reads(1, copyRows, members)...)
@@ -78,7 +78,7 @@ func TestCopyAndStatementsWriteTheSameValues(t *testing.T) {
 }
 
 func TestMappedColumns(t *testing.T) {
-	s := newSink(t, "")
+	s := newRig(t, "")
 	src := newSource("t", intType, change.Type{Base: "date"}, change.Type{Base: "money"}, nameType)
 	s.write(src.row(change.Insert, 1, `"v":"hidden","W":"1.5000","count":1,"flag":true,"later":null,"tags":["a"]`))
 	s.write(src.row(change.Insert, 2, `"v":null,"count":1.5,"later":7`))
@@ -87,7 +87,7 @@ func TestMappedColumns(t *testing.T) {
 }
 
 func TestMappedKeys(t *testing.T) {
-	s := newSink(t, "")
+	s := newRig(t, "")
 	for name, each := range map[string]struct{ key, row, column string }{
 		"masked_in_rows":     {`{"id":"secret%d"}`, `{"id":"hash%d"}`, "id"},
 		"masked_everywhere":  {`{"id":"hash%d"}`, `{"id":"hash%d"}`, "id"},
@@ -111,7 +111,7 @@ func TestMappedKeys(t *testing.T) {
 }
 
 func TestTableThatTheUserMade(t *testing.T) {
-	s := newSink(t, "schema: public")
+	s := newRig(t, "schema: public")
 	s.Exec(`CREATE TABLE t (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, v varchar(3) NOT NULL, w jsonb,
 			note text DEFAULT 'new', x bigint GENERATED ALWAYS AS (id * 2) STORED);
 		INSERT INTO t (v, note) VALUES ('old', 'mine'), ('old', 'stale')`)
@@ -131,7 +131,7 @@ func TestTableThatTheUserMade(t *testing.T) {
 }
 
 func TestValuesThatTheUsersTypesCannotHold(t *testing.T) {
-	s := newSink(t, "schema: public")
+	s := newRig(t, "schema: public")
 	s.Exec("CREATE TABLE t (id timestamp PRIMARY KEY, v int); CREATE TABLE heap (id int)")
 	src := newSource("t", change.Type{Base: "datetime2", Scale: 7}, intType)
 	s.write(src.row(change.Insert, `"2027-01-02T09:15:00.1234560"`, `"v":1`))
@@ -141,11 +141,9 @@ func TestValuesThatTheUsersTypesCannotHold(t *testing.T) {
 }
 
 func TestUserWhoCannotAlterIsToldWhatToRun(t *testing.T) {
-	s := newSink(t, "")
-	role := "writer_" + s.Rows("SELECT current_database()")[0]
-	s.Exec(fmt.Sprintf(`CREATE ROLE %s LOGIN PASSWORD '%s'; CREATE SCHEMA dbo; CREATE TABLE dbo.t (id int PRIMARY KEY);
-		GRANT USAGE ON SCHEMA dbo TO %[1]s; GRANT SELECT, INSERT, UPDATE, DELETE ON dbo.t TO %[1]s`, role, server.Password))
-	s.restart(strings.Replace(s.DSN, "//postgres:", "//"+role+":", 1), "")
+	s := newRig(t, "")
+	s.restart(s.asNewUser(`CREATE SCHEMA dbo; CREATE TABLE dbo.t (id int PRIMARY KEY);
+		GRANT USAGE ON SCHEMA dbo TO %[1]s; GRANT SELECT, INSERT, UPDATE, DELETE ON dbo.t TO %[1]s`), "")
 	batch := newSource("t", intType, nameType).reads(1, copyRows, `"v":"a"`)
 
 	_, script, _ := strings.Cut(fmt.Sprint(s.output.WriteBatch(t.Context(), batch)), "It needs: ")
@@ -155,7 +153,7 @@ func TestUserWhoCannotAlterIsToldWhatToRun(t *testing.T) {
 }
 
 func TestConstraintsAreNamedAndGetTheSourcesOrder(t *testing.T) {
-	s := newSink(t, "schema: public")
+	s := newRig(t, "schema: public")
 	s.Exec(`CREATE TABLE parent (id int PRIMARY KEY, v int CONSTRAINT one_v UNIQUE);
 		CREATE TABLE child (id int PRIMARY KEY, v int CONSTRAINT has_parent REFERENCES parent)`)
 	parent, child := newSource("parent", intType, intType), newSource("child", intType, intType)

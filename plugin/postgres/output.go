@@ -2,101 +2,202 @@ package postgres
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"slices"
+	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redpanda-data/benthos/v4/public/service"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
-// sliceRows is how many rows the decoder hands over at once.
-const sliceRows = 250
-
 func init() {
-	service.MustRegisterBatchOutput("cdc_postgres", outputSpec(),
-		func(conf *service.ParsedConfig, resources *service.Resources) (service.BatchOutput, service.BatchPolicy, int, error) {
-			o, err := newOutput(conf, resources.Logger())
-			return o, service.BatchPolicy{}, 1, err
+	service.MustRegisterBatchOutput(outputType, outputSpec(),
+		func(parsed *service.ParsedConfig, resources *service.Resources) (service.BatchOutput, service.BatchPolicy, int, error) {
+			o, err := newOutput(parsed, resources)
+			if err != nil {
+				return nil, service.BatchPolicy{}, 0, err
+			}
+			return sink.Reporting(o.destination.name, o, resources.Logger()), service.BatchPolicy{}, 1, nil
 		})
+	sink.RegisterInspector(outputType, openInspector)
 }
 
 // output takes one batch at a time.
 type output struct {
-	*settings
-	pool   *pgxpool.Pool
-	log    *service.Logger
-	parser change.Parser
-	store  rowStore
+	settings      *settings
+	destination   *destination
+	log           *service.Logger
+	rejectedRows  *service.MetricCounter
+	watchInterval time.Duration
 
-	// targets mirrors the catalog. It is dropped when a batch fails, which may be because it was out of date.
-	targets map[tableName]*target
-	// records outlast failures.
+	parser change.Parser
+	// rows serves batch after batch, since fresh memory costs more than filling it.
+	rows    []row
+	catalog *catalog
 	records map[tableName]*record
 	warned  map[string]bool
+	// care is that of the next batch's first try.
+	care care
+	// notBefore lets other sessions have a table between two tries to lock it.
+	notBefore time.Time
 }
 
-func newOutput(conf *service.ParsedConfig, log *service.Logger) (*output, error) {
-	settings, err := parseSettings(conf)
+// catalog mirrors Postgres's. It is dropped when a batch fails, which may be because it was out of date.
+type catalog struct {
+	schemas map[string]*schema
+	targets map[tableName]*target
+	// placed has the tables that hold a receipt for each source table. It is nil until they have been read.
+	placed map[link.Table][]tableName
+}
+
+func newCatalog() *catalog {
+	return &catalog{schemas: map[string]*schema{}, targets: map[tableName]*target{}}
+}
+
+func (c *catalog) place(r *receipt) {
+	if !slices.Contains(c.placed[r.source], r.name) {
+		c.placed[r.source] = append(c.placed[r.source], r.name)
+	}
+}
+
+// record is what the output has seen of a table since it started. It outlasts failures.
+type record struct {
+	// serial is that of the last receipt that the output wrote. Any other means that someone else has been at the table.
+	serial int64
+	// written tells that a committed batch wrote to the table.
+	written bool
+	// sequence is for the messages of `tenure`.
+	sequence sink.Sequence
+	tenure   change.Tenure
+	masks    maskRecord
+	// overlaps tells that the last rows that looked new were there already, as when a table is snapshotted again.
+	overlaps bool
+	// postponed is when to try again an ALTER that the rows can do without.
+	postponed time.Time
+	// hasOlderRows tells whether a table without a key had rows when the snapshot `pass` began.
+	pass         string
+	hasOlderRows bool
+}
+
+// care is how much a try does to find the row that Postgres refuses.
+type care int
+
+const (
+	// fast gives up at the first error.
+	fast care = iota
+	// careful puts a savepoint ahead of each statement, and halves one that fails.
+	careful
+	// immediate also has deferrable constraints checked by each statement, since a commit does not tell which row broke one.
+	immediate
+)
+
+func newOutput(parsed *service.ParsedConfig, resources *service.Resources) (*output, error) {
+	settings, err := parseSettings(parsed)
 	if err != nil {
 		return nil, err
 	}
-	pool, err := newPool(conf)
+	destination, err := newDestination(settings, resources)
 	if err != nil {
 		return nil, err
 	}
 	return &output{
-		settings: settings, pool: pool, log: log,
-		targets: map[tableName]*target{}, records: map[tableName]*record{}, warned: map[string]bool{},
+		settings: settings, destination: destination, log: resources.Logger(), watchInterval: watchInterval,
+		rejectedRows: resources.Metrics().NewCounter("cdc_postgres_rejected_rows_total", "table"),
+		catalog:      newCatalog(), records: map[tableName]*record{}, warned: map[string]bool{},
 	}, nil
 }
 
-func (o *output) Connect(ctx context.Context) error {
-	if err := o.pool.Ping(ctx); err != nil {
-		return fmt.Errorf("%w. Check dsn, and that Postgres is up", err)
-	}
-	return nil
-}
+func (o *output) Connect(ctx context.Context) error { return o.destination.ping(ctx) }
 
-// WriteBatch never fails single messages, since the whole batch is rolled back.
+func (o *output) Close(ctx context.Context) error { return o.destination.Close(ctx) }
+
+// WriteBatch never fails single messages: the whole batch comes again, and the receipts tell what to skip.
 func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) error {
-	// Postgres works on the first rows while the later ones are decoded.
-	decoded := make(chan []row, len(batch)/sliceRows+1)
-	t := &transaction{output: o, feed: feed{decoded: decoded}, pending: map[tableName]*pending{}, passes: map[fencePass]bool{}}
-	defer t.rollBack(ctx)
-	defer o.store.reset()
-
-	var decoding errgroup.Group
-	decoding.Go(func() error {
-		defer close(decoded)
-		return o.decode(batch, decoded)
-	})
-	err := t.applyAll(ctx)
-	if failure := decoding.Wait(); failure != nil {
-		err = failure
+	defer o.parser.Reuse()
+	router := router{settings: o.settings, parser: &o.parser}
+	var err error
+	for _, message := range batch {
+		if refusal := router.add(message); err == nil {
+			err = refusal
+		}
 	}
-	if err == nil {
-		err = t.commit(ctx)
-	}
-	if err != nil {
-		clear(o.targets)
+	for _, p := range router.parts {
+		if err == nil {
+			err = o.write(ctx, p)
+		}
+		if err != nil {
+			o.noteFailure(p)
+		}
 	}
 	return err
 }
 
-func (o *output) decode(batch service.MessageBatch, decoded chan<- []row) error {
-	d := decoder{settings: o.settings, store: &o.store, parser: &o.parser, shapes: map[shapeID]*shape{}}
-	for messages := range slices.Chunk(batch, sliceRows) {
-		for _, message := range messages {
-			if err := d.decode(message); err != nil {
-				return err
-			}
-		}
-		decoded <- o.store.rows
+// write tries again at once after a refusal: with a fresh catalog it may work, and otherwise the row at fault is found.
+func (o *output) write(ctx context.Context, p *part) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(time.Until(o.notBefore)):
 	}
-	return nil
+	level := o.care
+	for repeated := false; ; repeated = true {
+		err := o.try(ctx, p, level)
+		if err == nil {
+			return nil
+		}
+		o.catalog, o.care = newCatalog(), fast
+		switch {
+		case errors.Is(err, errCommit) && isAboutRow(err) && level == careful:
+			level = immediate
+		case sink.RefusalOf(err).Lasting && !repeated:
+			level = careful
+		default:
+			return err
+		}
+	}
+}
+
+func (o *output) try(ctx context.Context, p *part, level care) error {
+	o.rows = slices.Grow(o.rows[:0], len(p.messages))[:len(p.messages)]
+	// That lets go of the messages, which the rows point into.
+	defer clear(o.rows)
+	o.parser.Reuse()
+
+	// Postgres works on the first rows while the later ones are decoded.
+	decoded := make(chan []row, len(p.messages)/sliceRows+1)
+	var decoding errgroup.Group
+	decoding.Go(func() error {
+		defer close(decoded)
+		d := decoder{settings: o.settings, parser: &o.parser}
+		return d.run(p, o.rows, decoded)
+	})
+	t := &transaction{output: o, part: p, care: level, feed: feed{decoded: decoded}, awaitDecoder: decoding.Wait}
+	err := t.run(ctx)
+	_ = decoding.Wait() // the transaction has taken its error, unless it ended before it came to that
+	return err
+}
+
+// recordFor forgets the order of another reader's messages, which will not come again.
+func (o *output) recordFor(p *part, name tableName) *record {
+	if o.records[name] == nil {
+		o.records[name] = &record{}
+	}
+	seen := o.records[name]
+	if len(p.tenures) > 0 && seen.tenure != p.tenures[0] {
+		seen.tenure, seen.sequence = p.tenures[0], sink.Sequence{}
+	}
+	return seen
+}
+
+func (o *output) noteFailure(p *part) {
+	for _, way := range p.routes {
+		_, position := sink.Locate(way.first)
+		o.recordFor(p, way.name).sequence.Fail(position)
+	}
 }
 
 func (o *output) warnOnce(text string) {
@@ -104,9 +205,4 @@ func (o *output) warnOnce(text string) {
 		o.warned[text] = true
 		o.log.Warnf("%s", text)
 	}
-}
-
-func (o *output) Close(context.Context) error {
-	o.pool.Close()
-	return nil
 }

@@ -16,7 +16,11 @@ import (
 )
 
 func TestRandomChangesAndReplaysConverge(t *testing.T) {
-	s := newSink(t, "")
+	t.Run("with the input", func(t *testing.T) { replayRandomChanges(t, newLinkedRig(t, "")) })
+	t.Run("through a broker", func(t *testing.T) { replayRandomChanges(t, newRig(t, "")) })
+}
+
+func replayRandomChanges(t *testing.T, s *rig) {
 	random := rand.New(rand.NewPCG(5, 18))
 	src := newSource("t", intType, intType, intType)
 	model := map[int][2]string{}
@@ -52,12 +56,12 @@ func TestRandomChangesAndReplaysConverge(t *testing.T) {
 }
 
 func TestBatchIsOneTransaction(t *testing.T) {
-	s := newSink(t, "")
+	s := newRig(t, "")
 	a, b := newSource("a", intType), newSource("b", intType)
 	s.write(a.row(change.Insert, 0, ""))
 	failed := b.row(change.Insert, 1, "")
 	failed.SetError(errors.New("no mask"))
-	s.refuses("dbo.b: a processor failed", append(a.reads(1, 3000, ""), b.row(change.Insert, 2, ""), failed)...)
+	s.refuses("a processor failed", append(a.reads(1, 3000, ""), b.row(change.Insert, 2, ""), failed)...)
 	assert.Equal(t, []string{"1|NULL"}, s.Rows("SELECT count(*), to_regclass('dbo.b') FROM dbo.a"))
 
 	s.write(a.row(change.Update, 0, ""), b.row(change.Insert, 1, ""))
@@ -65,7 +69,7 @@ func TestBatchIsOneTransaction(t *testing.T) {
 }
 
 func TestSnapshotRemovesWhatTheSourceLacks(t *testing.T) {
-	s := newSink(t, "")
+	s := newRig(t, "")
 	src := newSource("t", intType, nameType)
 	s.write(src.reads(1, 400, `"v":"old"`)...)
 
@@ -88,7 +92,7 @@ func TestSnapshotRemovesWhatTheSourceLacks(t *testing.T) {
 }
 
 func TestRunOfSnapshotRowsEndsAtWhatItCannotTake(t *testing.T) {
-	s := newSink(t, "")
+	s := newRig(t, "")
 	a, b := newSource("a", intType, nameType), newSource("b", intType, nameType)
 	tooLong := strings.Repeat("x", 30)
 	s.write(slices.Concat(a.reads(1, 600, `"v":"a"`), b.reads(1, 300, `"v":"b"`), a.reads(601, 900, `"v":"a"`),
@@ -100,7 +104,7 @@ func TestRunOfSnapshotRowsEndsAtWhatItCannotTake(t *testing.T) {
 }
 
 func TestEmptyTableIsCreatedAndOtherNoticesAreNot(t *testing.T) {
-	s := newSink(t, "")
+	s := newRig(t, "")
 	src := newSource("t", intType, nameType)
 	s.write(src.message(change.Heartbeat, `"lsn":"0x01"`), src.message(change.Gap, `"reason":"expired"`), src.message(change.Schema, `"columns":[]`))
 	assert.Equal(t, []string{"NULL"}, s.Rows("SELECT to_regclass('dbo.t')"))
@@ -109,7 +113,7 @@ func TestEmptyTableIsCreatedAndOtherNoticesAreNot(t *testing.T) {
 }
 
 func TestRefusalsNameTheSetting(t *testing.T) {
-	s := newSink(t, "")
+	s := newRig(t, "without_key: reject")
 	unordered, keyless, partial, flat := newSource("a", intType), newSource("b", intType), newSource("c", intType), newSource("d", intType)
 	unordered.Stream.Unordered, keyless.Key, partial.Stream.FromSnapshot, flat.Stream.Format = true, nil, false, change.FlatRow
 	log := service.MessageBatch{
@@ -129,16 +133,15 @@ func TestRefusalsNameTheSetting(t *testing.T) {
 }
 
 func TestDroppedReplicaIsNotRebuiltFromTheStream(t *testing.T) {
-	s := newSink(t, "")
+	s := newRig(t, "")
 	src := newSource("t", intType)
 	s.write(src.row(change.Read, 1, ""))
 	s.Exec("DROP TABLE dbo.t")
-	s.refuses("does not exist", src.row(change.Insert, 2, ""))
 	s.refuses("start_from: snapshot", src.row(change.Insert, 2, ""))
 }
 
 func TestHistoryHasEveryChangeOnce(t *testing.T) {
-	s := newSink(t, "mode: history\ntable: ${! @table }_audit")
+	s := newRig(t, "mode: history\ntable: ${! @table }_audit")
 	src := newSource("t", intType, nameType)
 	src.Stream = change.Stream{Format: change.Envelope, Unordered: true}
 	var stream service.MessageBatch
@@ -159,7 +162,7 @@ func TestHistoryHasEveryChangeOnce(t *testing.T) {
 }
 
 func TestOddNames(t *testing.T) {
-	s := newSink(t, "")
+	s := newRig(t, "")
 	src := newSource(`a "b" ] $1 'è' \ %s;`, intType, nameType)
 	src.Schema, src.Columns[1].Name = "Sales $$", `it's "$2" \ %d`
 	const member = `"it's \"$2\" \\ %d":`
@@ -169,21 +172,16 @@ func TestOddNames(t *testing.T) {
 	assert.Equal(t, []string{"c", "b", "a"}, s.Rows(`SELECT "it's ""$2"" \ %d" FROM "Sales $$"."a ""b"" ] $1 'è' \ %s;" ORDER BY id LIMIT 3`))
 }
 
-func TestNamesThatCollideOrAreTooLong(t *testing.T) {
+func TestNamesThatCollide(t *testing.T) {
 	const fields = "schema: public\ntable: ${! @table.lowercase() }"
-	s := newSink(t, fields)
+	s := newRig(t, fields)
 	lower, upper, elsewhere := newSource("t", intType), newSource("T", intType), newSource("t", intType)
 	elsewhere.Database = "other"
-	s.refuses(`dbo.T: the name "public"."t" collides`, lower.row(change.Insert, 1, ""), upper.row(change.Insert, 1, ""))
+	s.refuses(`the name "public"."t" collides`, lower.row(change.Insert, 1, ""), upper.row(change.Insert, 1, ""))
 	s.write(lower.row(change.Insert, 1, ""))
 	s.restart(s.DSN, fields)
 	s.refuses("replica of dbo.t in the database shop", elsewhere.row(change.Insert, 1, ""))
 	s.refuses("collides with a view, an index", newSource("t_pkey", intType).row(change.Insert, 1, ""))
-
-	long := strings.Repeat("è", 32)
-	s.refuses("63 bytes; set table", newSource(long, intType).row(change.Insert, 1, ""))
-	s.refuses("63 bytes; rename the column", lower.row(change.Insert, 1, `"`+long+`":1`))
-	s.refuses(`"xmin" collides`, lower.row(change.Insert, 1, `"xmin":1`))
 
 	s.Exec(`COMMENT ON COLUMN "public"."t"._cdc_position IS NULL`)
 	s.write(elsewhere.row(change.Insert, 2, ""))
@@ -193,16 +191,14 @@ func TestNamesThatCollideOrAreTooLong(t *testing.T) {
 
 func TestBadDSNIsRefusedWithoutQuotingIt(t *testing.T) {
 	for _, dsn := range []string{"", "postgres://u:secret@127.0.0.1:x/db", "postgres://u:a@secret@127.0.0.1/db", "postgres://u:1/secret@127.0.0.1/db", "password='secret"} {
-		conf, err := outputSpec().ParseYAML(fmt.Sprintf("dsn: %q", dsn), nil)
-		require.NoError(t, err)
-		_, err = newOutput(conf, nil)
+		_, err := newPool(dsn)
 		require.ErrorContains(t, err, "dsn is not valid", dsn)
 		assert.NotContains(t, err.Error(), "secret")
 	}
 }
 
 func TestLateBatchOfAReplacedReaderIsRefused(t *testing.T) {
-	s, table := newSink(t, ""), newSource("t", intType, nameType)
+	s, table := newRig(t, ""), newSource("t", intType, nameType)
 	by := func(checkpoint string, number int64, op change.Op, value string) *service.Message {
 		tenure := change.Tenure{Checkpoint: checkpoint, Number: number}
 		return table.row(op, 1, `"v":"`+value+`"`).WithContext(change.WithTenure(t.Context(), tenure))

@@ -2,19 +2,21 @@ package postgres
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"slices"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
 // field is a column as messages have it.
 type field struct {
-	name string
+	// name is the one in Postgres, and given the one in the message.
+	name, given string
 	// declared comes from the source's type. It is unknown for a column that a mapping made.
 	declared columnType
 	key      bool
+	// lostWhenOld tells that an old row may lack the column.
+	lostWhenOld bool
 	// rank is the column's place in a new table.
 	rank int
 }
@@ -22,80 +24,56 @@ type field struct {
 // shape is what rows with the same columns share.
 type shape struct {
 	source *change.Table
-	// fields are the message's columns and then the output's own.
 	fields []field
-	// key has the places of the fields that identify a row in Postgres.
-	key []int
-	// keyObject has, for each member of the message's key object, its place in fields. It is nil if their names differ.
-	keyObject []int
-	// history tells that the rows are appended.
-	history bool
+	// key, keyObject and keyIsRenamed are those of sink.Shape.
+	key, keyObject []int
+	keyIsRenamed   bool
 }
 
 // newShape describes rows with the given columns, whose key object has the given members.
-func newShape(source *change.Table, names, keyNames []string, history bool) (*shape, error) {
-	s := &shape{source: source, history: history}
-	columns := indexNames(names)
-	if len(columns.exact) < len(names) {
-		return nil, errors.New("the row has one column name twice; give each its own in the mapping")
-	}
-	if err := s.findKey(columns, keyNames); err != nil {
+func newShape(settings *settings, source *change.Table, names, keyNames []string) (*shape, error) {
+	tied, err := sink.ShapeOf(source, names, keyNames)
+	if err != nil {
 		return nil, err
 	}
-
-	declared := indexNames(columnNames(source))
+	s := &shape{source: source, key: tied.Key, keyObject: tied.KeyObject, keyIsRenamed: tied.KeyIsRenamed}
+	// The source's columns take their names first, so that a name does not depend on which columns a row has.
+	var claimants []string
+	for at, column := range source.Columns {
+		if i := slices.Index(tied.Origins, at); i >= 0 && !slices.Contains(names, column.Name) {
+			column.Name = names[i]
+		}
+		claimants = append(claimants, column.Name)
+	}
+	fitted := fitColumnNames(append(claimants, names...), settings.style)
 	for i, name := range names {
-		if err := checkName(name); err != nil {
-			return nil, fmt.Errorf("%w; rename the column in a mapping", err)
+		f := field{name: fitted[name], given: name, key: slices.Contains(s.key, i), rank: len(source.Columns)}
+		if at := tied.Origins[i]; at >= 0 {
+			column := source.Columns[at]
+			f.declared, f.rank = typeFor(column.Type, f.key), at
+			f.lostWhenOld = isLostWhenOld(column)
 		}
-		if slices.Contains(reservedColumns, name) {
-			return nil, fmt.Errorf("the column name %q collides with one of Postgres's or the output's own; rename the column in a mapping", name)
-		}
-		f := field{name: name, key: slices.Contains(s.key, i), rank: len(source.Columns)}
-		if at := declared.find(name); at >= 0 {
-			f.declared, f.rank = typeFor(source.Columns[at].Type, f.key), at
-		}
-		s.fields = append(s.fields, f)
-	}
-
-	own := []field{{name: positionColumn, declared: textType, key: history}}
-	if history {
-		s.key = append(slices.Clip(s.key), len(s.fields))
-		own = append(own, field{name: opColumn, declared: textType},
-			field{name: commitTimeColumn, declared: columnType{family: instants, scale: 3}}, field{name: beforeColumn, declared: documentType})
-	}
-	for _, f := range own {
-		f.rank = len(source.Columns) + 1
 		s.fields = append(s.fields, f)
 	}
 	return s, nil
 }
 
-// declaredShape is for a table that has to be created before any row has shown what a mapping makes of it.
-func declaredShape(source *change.Table, history bool) (*shape, error) {
-	names := slices.DeleteFunc(columnNames(source), func(name string) bool {
-		return !slices.Contains(source.Key, name) && (checkName(name) != nil || slices.Contains(reservedColumns, name))
-	})
-	return newShape(source, names, source.Key, history)
+// isLostWhenOld holds for the types that the server does not record in old rows, and for the bits that it has been seen to lose there.
+func isLostWhenOld(column change.Column) bool {
+	return column.IsLegacyLOB() || column.Kind() == change.KindBool && !column.Nullable
 }
 
-// findKey looks for the key among the row's own columns, since a mask on those may have left the key object as it was.
-func (s *shape) findKey(columns nameIndex, keyNames []string) error {
-	if len(s.source.Key) == 0 {
-		return nil
+// declaredShape has the source's columns. It serves where no row shows what a mapping makes of them.
+func declaredShape(settings *settings, source *change.Table) (*shape, error) {
+	return newShape(settings, source, sink.ColumnNames(source), source.Key)
+}
+
+func (s *shape) names() []string {
+	names := make([]string, len(s.fields))
+	for i := range s.fields {
+		names[i] = s.fields[i].name
 	}
-	if len(keyNames) >= len(s.source.Key) {
-		s.keyObject = columns.findAll(keyNames)
-	}
-	// The source's names come first because they have the index's order, which a mapping does not keep.
-	if s.key = columns.findAll(s.source.Key); s.key == nil || len(s.keyObject) > len(s.key) {
-		s.key = s.keyObject
-	}
-	if s.key == nil {
-		return fmt.Errorf("the row lacks a column of the key (%s); keep it in the mapping, and if that renames it, rename it alike in key, before and after",
-			quoteAll(s.source.Key))
-	}
-	return nil
+	return names
 }
 
 func (s *shape) keyNames() []string {
@@ -116,10 +94,40 @@ func (s *shape) ranked() []int {
 	return places
 }
 
-func columnNames(source *change.Table) []string {
-	names := make([]string, len(source.Columns))
-	for i, column := range source.Columns {
-		names[i] = column.Name
+// group is rows that one statement can take.
+type group struct {
+	shape *shape
+	rows  []*row
+	// keyOnly tells that the rows only name what is to be removed.
+	keyOnly bool
+	// fresh tells that the table lacks the rows, unless this is a replay.
+	fresh bool
+}
+
+// with returns a like group of other rows.
+func (g *group) with(rows ...*row) *group {
+	other := *g
+	other.rows = rows
+	return &other
+}
+
+// groups gathers rows, and keeps their order within each group.
+type groups struct {
+	list    []*group
+	keyOnly bool
+}
+
+// add passes over nil.
+func (gs *groups) add(r *row, fresh bool) {
+	if r == nil {
+		return
 	}
-	return names
+	// There are few, and the last is the likeliest.
+	for _, g := range slices.Backward(gs.list) {
+		if g.shape == r.shape && g.fresh == fresh {
+			g.rows = append(g.rows, r)
+			return
+		}
+	}
+	gs.list = append(gs.list, &group{shape: r.shape, rows: []*row{r}, keyOnly: gs.keyOnly, fresh: fresh})
 }

@@ -3,37 +3,75 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
-	"github.com/tidwall/gjson"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
 // copyRows is the number of rows from which COPY repays its savepoint.
 const copyRows = 100
 
-// binding ties a field of the rows to a column of the table.
+// ownColumn is one that the output adds to a table.
+type ownColumn struct {
+	name, definition string
+	// value returns "" for NULL.
+	value func(*row) string
+}
+
+var ownPosition = ownColumn{positionColumn, `text COLLATE "C"`, func(r *row) string { return r.position }}
+
+// ownColumns returns those that the table has, or is to get.
+func (w *tableWriter) ownColumns() []ownColumn {
+	switch {
+	case w.claim.Mode == modeHistory:
+		return historyColumns
+	case w.claim.Mode == modeSCD2:
+		return versionColumns
+	// After a change back to hard deletes, a row that returns must still lose its flag.
+	case w.settings.softDeletes, w.table.has(deletedAtColumn):
+		return []ownColumn{ownPosition, {deletedAtColumn, "timestamptz", w.deletedAt}}
+	}
+	return []ownColumn{ownPosition}
+}
+
+// binding ties a field of the rows, or one of the output's own columns, to a column of the table.
 type binding struct {
-	field
-	column
-	at int
+	field  field
+	column column
+	// at is the field's place, unless `own` is set.
+	at  int
+	own func(*row) string
 }
 
 func (b *binding) text(r *row) pgtype.Text {
+	if b.own != nil {
+		text := b.own(r)
+		return pgtype.Text{String: text, Valid: text != ""}
+	}
 	v := r.values[b.at]
-	if v.kind == gjson.Null {
+	if !v.IsSet() {
 		return pgtype.Text{}
 	}
-	return pgtype.Text{String: b.input(v, b.declared), Valid: true}
+	return pgtype.Text{String: b.column.input(v, b.field.declared), Valid: true}
 }
 
 // bind returns what a statement takes from a group's rows.
-func (t *target) bind(g *group) (bindings []binding) {
-	for i, f := range g.fields {
+func (w *tableWriter) bind(g *group) (bindings []binding) {
+	for i, f := range g.shape.fields {
 		// A column that is missing by now has had only nulls.
-		if c, found := t.columns[f.name]; found && (f.key || !c.generated && !g.remove) {
-			bindings = append(bindings, binding{f, c, i})
+		c, found := w.table.columns[f.name]
+		if found && (f.key || !c.generated && !g.keyOnly) {
+			bindings = append(bindings, binding{field: f, column: c, at: i})
+		}
+	}
+	for _, own := range w.ownColumns() {
+		if c, found := w.table.columns[own.name]; found {
+			inKey := own.name == positionColumn && w.claim.Mode == modeHistory
+			bindings = append(bindings, binding{field: field{name: own.name, key: inKey}, column: c, own: own.value})
 		}
 	}
 	return bindings
@@ -42,95 +80,139 @@ func (t *target) bind(g *group) (bindings []binding) {
 func columnList(bindings []binding) string {
 	names := make([]string, len(bindings))
 	for i := range bindings {
-		names[i] = bindings[i].name
+		names[i] = bindings[i].field.name
 	}
 	return quoteAll(names)
 }
 
-// write applies a group, whose keys all differ.
-func (t *target) write(ctx context.Context, tx pgx.Tx, g *group) error {
-	bindings := t.bind(g)
-	if rest := g.rows; g.fresh && !t.overlaps && len(rest) >= copyRows {
-		copied, err := t.tryCopy(ctx, tx, bindings, func() (r *row) {
-			if len(rest) > 0 {
-				r, rest = rest[0], rest[1:]
-			}
-			return r
-		})
-		if copied || err != nil {
-			return err
-		}
-	}
-
-	var values, assignments, matches []string
-	for i, b := range bindings {
-		name, value := quote(b.name), fmt.Sprintf("s.c%d::%s", i, b.cast)
-		if values = append(values, value); b.key {
-			matches = append(matches, "t."+name+" = "+value)
-		} else {
-			assignments = append(assignments, name+" = "+value)
-		}
-	}
-	match := strings.Join(matches, " AND ")
-	set, err := newRowSet(tx, bindings, g.rows)
-	if err != nil {
-		return err
-	}
-	if g.remove {
-		_, err := set.exec(ctx, fmt.Sprintf("DELETE FROM %s t USING %s WHERE %s", t.name, set.from, match))
-		return err
-	}
-	// ON CONFLICT would be slower, and would check NOT NULL on the absent columns of rows that exist.
-	var updated, inserted int
-	if !g.history {
-		if updated, err = set.exec(ctx, fmt.Sprintf("UPDATE %s t SET %s FROM %s WHERE %s", t.name, strings.Join(assignments, ", "), set.from, match)); err != nil {
-			return err
-		}
-	}
-	if updated < len(g.rows) {
-		inserted, err = set.exec(ctx, fmt.Sprintf("INSERT INTO %[1]s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s WHERE NOT EXISTS (SELECT FROM %[1]s t WHERE %[5]s)",
-			t.name, columnList(bindings), strings.Join(values, ", "), set.from, match))
-	}
-	if g.fresh {
-		t.overlaps = inserted < len(g.rows)
-	}
-	return err
-}
-
-// sweep removes the rows that were not written during a snapshot. If one run of the input read all of it,
-// a position beyond its end is from another history of the source, such as the server before a move.
-func (t *target) sweep(ctx context.Context, tx pgx.Tx, snapshot span, oneRun bool) (removed int64, _ error) {
-	tag, err := tx.Exec(ctx, fmt.Sprintf(`DELETE FROM %s WHERE %s IS NULL OR %[2]s COLLATE "C" < $1 OR $3 AND %[2]s COLLATE "C" > $2`, t.name, positionColumn),
-		snapshot.began, snapshot.ended, oneRun)
-	return tag.RowsAffected(), err
-}
-
 // rowSet is rows as parameters, one array for each column. Unlike a staging table, it needs no rights and leaves nothing to clean up.
+// In statements it is `s`, and the table is `t`.
 type rowSet struct {
-	tx     pgx.Tx
+	conn     *pgconn.PgConn
+	bindings []binding
+	// from also has the column n, which numbers the rows from 0.
 	from   string
 	arrays [][]byte
 }
 
-func newRowSet(tx pgx.Tx, bindings []binding, rows []*row) (set rowSet, err error) {
-	set = rowSet{tx: tx, arrays: make([][]byte, len(bindings))}
+func (w *tableWriter) newRowSet(bindings []binding, rows []*row) (*rowSet, error) {
+	set := &rowSet{conn: w.tx.conn.PgConn(), bindings: bindings, arrays: make([][]byte, len(bindings))}
 	calls := make([]string, len(bindings))
 	texts := make(pgtype.FlatArray[pgtype.Text], len(rows))
 	for i := range bindings {
 		for j, r := range rows {
 			texts[j] = bindings[i].text(r)
 		}
-		if set.arrays[i], err = tx.Conn().TypeMap().Encode(pgtype.TextArrayOID, pgtype.BinaryFormatCode, texts, nil); err != nil {
-			return set, err
+		array, err := w.tx.conn.TypeMap().Encode(pgtype.TextArrayOID, pgtype.BinaryFormatCode, texts, nil)
+		if err != nil {
+			return nil, err
 		}
-		calls[i] = fmt.Sprintf("unnest($%d::text[]) AS c%d", i+1, i)
+		set.arrays[i], calls[i] = array, fmt.Sprintf("unnest($%d::text[]) AS c%d", i+1, i)
 	}
 	// In the select list the calls run in step, and are not stored first as they would be in FROM.
-	set.from = "(SELECT " + strings.Join(calls, ", ") + ") s"
+	set.from = fmt.Sprintf("(SELECT %s, generate_series(0, %d) AS n) s", strings.Join(calls, ", "), len(rows)-1)
 	return set, nil
 }
 
-func (s rowSet) exec(ctx context.Context, statement string) (rows int, _ error) {
-	tag, err := s.tx.Conn().PgConn().ExecParams(ctx, statement, s.arrays, nil, []int16{pgtype.BinaryFormatCode}, nil).Close()
+// value returns the expression for the binding at i.
+func (s *rowSet) value(i int) string { return fmt.Sprintf("s.c%d::%s", i, s.bindings[i].column.cast) }
+
+// named returns the expression for a column.
+func (s *rowSet) named(name string) string {
+	return s.value(slices.IndexFunc(s.bindings, func(b binding) bool { return b.field.name == name }))
+}
+
+// matchesKey is the condition that ties the table's rows to the set's.
+func (s *rowSet) matchesKey() string {
+	var matches []string
+	for i, b := range s.bindings {
+		if b.field.key {
+			matches = append(matches, "t."+quote(b.field.name)+" = "+s.value(i))
+		}
+	}
+	return strings.Join(matches, " AND ")
+}
+
+// isSame is the condition that the table's row has the value of the binding at i, also if that is NULL.
+func (s *rowSet) isSame(i int) string {
+	b := &s.bindings[i]
+	if !b.column.plain {
+		return fmt.Sprintf(`t.%s::text COLLATE "C" IS NOT DISTINCT FROM %s::text`, quote(b.field.name), s.value(i))
+	}
+	return fmt.Sprintf("t.%s IS NOT DISTINCT FROM %s", quote(b.field.name), s.value(i))
+}
+
+// assignments sets every column but the key's.
+func (s *rowSet) assignments() string {
+	var assignments []string
+	for i, b := range s.bindings {
+		if !b.field.key {
+			assignments = append(assignments, quote(b.field.name)+" = "+s.value(i))
+		}
+	}
+	return strings.Join(assignments, ", ")
+}
+
+func (s *rowSet) insertion(table tableName) string {
+	values := make([]string, len(s.bindings))
+	for i := range s.bindings {
+		values[i] = s.value(i)
+	}
+	return fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s", table, columnList(s.bindings), strings.Join(values, ", "), s.from)
+}
+
+// insertMissing inserts the rows whose keys the table lacks, and counts them.
+// ON CONFLICT would be slower, and would check NOT NULL on the absent columns of rows that exist.
+func (s *rowSet) insertMissing(ctx context.Context, table tableName) (int, error) {
+	return s.exec(ctx, fmt.Sprintf("%s WHERE NOT EXISTS (SELECT FROM %s t WHERE %s)", s.insertion(table), table, s.matchesKey()))
+}
+
+func (s *rowSet) query(ctx context.Context, statement string) *pgconn.ResultReader {
+	return s.conn.ExecParams(ctx, statement, s.arrays, nil, []int16{pgtype.BinaryFormatCode}, nil)
+}
+
+func (s *rowSet) exec(ctx context.Context, statement string) (rows int, _ error) {
+	tag, err := s.query(ctx, statement).Close()
 	return int(tag.RowsAffected()), err
 }
+
+// execGroup runs the statement that `compose` makes for a group's rows.
+func (w *tableWriter) execGroup(ctx context.Context, g *group, compose func(*rowSet) string) error {
+	set, err := w.newRowSet(w.bind(g), g.rows)
+	if err == nil {
+		_, err = set.exec(ctx, compose(set))
+	}
+	return err
+}
+
+// insertAll is for rows that no key keeps out of the table.
+func (w *tableWriter) insertAll(ctx context.Context, g *group) error {
+	copied, err := w.copyGroup(ctx, g)
+	if copied || err != nil {
+		return err
+	}
+	return w.execGroup(ctx, g, func(set *rowSet) string { return set.insertion(w.table.name) })
+}
+
+// writeGroups runs a statement that puts rows into the table, for each group.
+func (w *tableWriter) writeGroups(ctx context.Context, list []*group, write statement) error {
+	return w.runGroups(ctx, list, func(ctx context.Context, g *group) error {
+		if err := write(ctx, g); err != nil {
+			return err
+		}
+		highest := slices.MaxFunc(g.rows, func(a, b *row) int { return strings.Compare(a.position, b.position) })
+		w.noteWritten(g.shape, highest.position)
+		return nil
+	})
+}
+
+// jsonText returns a JSON object as jsonb takes it.
+func jsonText(object string) string {
+	if strings.Contains(object, `\u0000`) {
+		return nulsInJSON.Replace(object)
+	}
+	return object
+}
+
+// isRead tells a snapshot's row from a change.
+func isRead(r *row) bool { return r.op == change.Read }

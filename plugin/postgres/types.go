@@ -41,6 +41,8 @@ type columnType struct {
 	size int
 	// scale counts the digits after the point.
 	scale int
+	// padded tells that texts compare without their trailing spaces.
+	padded bool
 }
 
 var (
@@ -50,45 +52,42 @@ var (
 	documentType = columnType{family: documents}
 )
 
-var fixedTypes = map[string]columnType{
-	"bit":              {family: booleans},
-	"tinyint":          {family: integers, size: 2},
-	"smallint":         {family: integers, size: 2},
-	"int":              {family: integers, size: 4},
-	"bigint":           bigintType,
-	"smallmoney":       {family: decimals, size: 10, scale: 4},
-	"money":            {family: decimals, size: 19, scale: 4},
-	"real":             {family: floats, size: 4},
-	"float":            {family: floats, size: 8},
-	"date":             {family: dates},
-	"smalldatetime":    {family: timestamps},
-	"datetime":         {family: timestamps, scale: 3},
-	"binary":           {family: binaries},
-	"varbinary":        {family: binaries},
-	"image":            {family: binaries},
-	"uniqueidentifier": {family: uuids},
-	"sql_variant":      documentType,
+var fixedTypes = map[change.Kind]columnType{
+	change.KindBool:    {family: booleans},
+	change.KindInt16:   {family: integers, size: 2},
+	change.KindInt32:   {family: integers, size: 4},
+	change.KindInt64:   bigintType,
+	change.KindFloat32: {family: floats, size: 4},
+	change.KindFloat64: {family: floats, size: 8},
+	change.KindDate:    {family: dates},
+	change.KindBinary:  {family: binaries},
+	change.KindGUID:    {family: uuids},
+	change.KindVariant: documentType,
 }
 
-var clockFamilies = map[string]family{"time": times, "datetime2": timestamps, "datetimeoffset": instants}
+var clockFamilies = map[change.Kind]family{change.KindTime: times, change.KindDateTime: timestamps, change.KindDateTimeOffset: instants}
 
 // typeFor returns the type that holds a source column.
 func typeFor(source change.Type, key bool) columnType {
-	if fixed, found := fixedTypes[source.Base]; found {
+	kind := source.Kind()
+	if fixed, found := fixedTypes[kind]; found {
 		return fixed
 	}
-	if clock, found := clockFamilies[source.Base]; found {
+	if clock, found := clockFamilies[kind]; found {
 		// Losing the seventh digit or the offset could make one key of two.
-		if key && (source.Scale > maxFraction || clock == instants) {
+		if key && (source.FractionDigits() > maxFraction || clock == instants) {
 			return textType
 		}
-		return columnType{family: clock, scale: min(source.Scale, maxFraction)}
+		return columnType{family: clock, scale: min(source.FractionDigits(), maxFraction)}
 	}
-	if source.Base == "decimal" {
-		return columnType{family: decimals, size: source.Precision, scale: source.Scale}
+	switch kind {
+	case change.KindDecimal:
+		precision, scale := source.Digits()
+		return columnType{family: decimals, size: precision, scale: scale}
+	case change.KindText:
+		return columnType{family: texts, size: max(source.Length, 0), padded: source.IsPadded()}
 	}
-	// char is varchar too: Postgres would pad it by other rules, and strip the padding in casts.
-	return columnType{family: texts, size: max(source.Length, 0)}
+	return textType
 }
 
 // typeInCatalog reads pg_attribute's atttypid and atttypmod.
@@ -123,7 +122,7 @@ func typeInCatalog(oid uint32, modifier int) columnType {
 	case pgtype.TimeOID:
 		return columnType{family: times, scale: fraction}
 	case pgtype.TextOID, pgtype.VarcharOID, pgtype.BPCharOID:
-		return columnType{family: texts, size: modifier - header}
+		return columnType{family: texts, size: modifier - header, padded: oid == pgtype.BPCharOID}
 	case pgtype.ByteaOID:
 		return columnType{family: binaries}
 	case pgtype.UUIDOID:
@@ -163,7 +162,12 @@ func (t columnType) String() string {
 	case documents:
 		return "jsonb"
 	}
-	if t.size > 0 {
+	switch {
+	case t.padded && t.size > 0:
+		return fmt.Sprintf("char(%d)", t.size)
+	case t.padded:
+		return "bpchar"
+	case t.size > 0:
 		return fmt.Sprintf("varchar(%d)", t.size)
 	}
 	return "text"
@@ -171,6 +175,10 @@ func (t columnType) String() string {
 
 // widen returns the narrowest type that holds the values of both.
 func (t columnType) widen(other columnType) columnType {
+	if t.family == unknown && other.padded {
+		// With a length Postgres would pad again, by characters where the source counts bytes or UTF-16 units.
+		return columnType{family: texts, padded: true}
+	}
 	if t == other || other.family == unknown || t.family == documents || t.family == foreign {
 		return t
 	}
@@ -178,6 +186,7 @@ func (t columnType) widen(other columnType) columnType {
 	if low.family > high.family {
 		low, high = high, low
 	}
+	padded := t.padded && other.padded
 	switch {
 	case low.family == unknown, low.family == booleans && high.family == integers:
 		return high
@@ -190,9 +199,34 @@ func (t columnType) widen(other columnType) columnType {
 	case (low.family == integers || low.family == decimals) && (high.family == decimals || high.family == floats):
 		return numericType
 	case low.family == texts && min(low.size, high.size) == 0:
-		return textType
+		return columnType{family: texts, padded: padded}
 	case low.family == high.family, low.family >= dates && high.family <= instants:
-		return columnType{family: high.family, size: max(low.size, high.size), scale: max(low.scale, high.scale)}
+		return columnType{family: high.family, size: max(low.size, high.size), scale: max(low.scale, high.scale), padded: padded}
 	}
 	return textType
+}
+
+// covers reports whether the type holds every value of a source column's, with no need to look at them.
+func (t columnType) covers(declared columnType) bool {
+	return t.family == declared.family && t.family != unknown && t.widen(declared) == t
+}
+
+// inlineBytes is about what a value of full size takes of its row. Texts and the like count as none, since they can be short or moved out.
+func (t columnType) inlineBytes() int {
+	switch t.family {
+	case booleans:
+		return 1
+	case integers, floats:
+		return t.size
+	case decimals:
+		// There is a header, and two bytes for each four digits.
+		return 3 + 2*((t.size+3)/4)
+	case dates:
+		return 4
+	case timestamps, instants, times:
+		return 8
+	case uuids:
+		return 16
+	}
+	return 0
 }

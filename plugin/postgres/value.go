@@ -1,23 +1,16 @@
 package postgres
 
 import (
-	"encoding/base64"
 	"encoding/hex"
-	"encoding/json"
 	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/google/uuid"
-	"github.com/tidwall/gjson"
-)
 
-// value is a JSON value. The text of a string is without quotes and escapes.
-type value struct {
-	kind gjson.Type
-	text string
-}
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
+)
 
 // Postgres has no NUL in text, so ␀ stands for it. In a key, ␛ marks a ␀ or ␛ that was there already.
 var (
@@ -25,36 +18,34 @@ var (
 	nulsInJSON = strings.NewReplacer(`\\`, `\\`, `\u0000`, "␀")
 )
 
-func valueOf(result gjson.Result) value {
-	if result.Type == gjson.String {
-		return value{gjson.String, result.Str}
+// storable returns the value without NULs, and whether that differs.
+func storable(v change.Value, key bool) (_ change.Value, changed bool) {
+	text := v.String()
+	switch v.Form() {
+	case change.String:
+		if key && strings.ContainsAny(text, "␀␛") {
+			text = keyEscapes.Replace(text)
+		} else if strings.IndexByte(text, 0) < 0 {
+			return v, false
+		}
+		return change.StringValue(strings.ReplaceAll(text, "\x00", "␀")), true
+	case change.Document:
+		if stored := jsonText(text); stored != text {
+			document, _ := change.ParseValue(stored) // it is still JSON
+			return document, true
+		}
 	}
-	return value{result.Type, result.Raw}
+	return v, false
 }
-
-// storable returns the value without NULs.
-func (v value) storable(key bool) value {
-	if key && v.kind == gjson.String && strings.ContainsAny(v.text, "␀␛") {
-		v.text = keyEscapes.Replace(v.text)
-	}
-	if v.kind == gjson.JSON {
-		v.text = nulsInJSON.Replace(v.text)
-	} else if v.kind == gjson.String && strings.IndexByte(v.text, 0) >= 0 {
-		v.text = strings.ReplaceAll(v.text, "\x00", "␀")
-	}
-	return v
-}
-
-func (v value) isBool() bool { return v.kind == gjson.True || v.kind == gjson.False }
 
 // ownType is the type for a value of which nothing else is known.
-func (v value) ownType() columnType {
+func ownType(v change.Value) columnType {
 	switch {
-	case v.isBool():
+	case v.Form() == change.Bool:
 		return columnType{family: booleans}
-	case v.kind == gjson.JSON:
+	case v.Form() == change.Document:
 		return documentType
-	case v.kind == gjson.String:
+	case v.Form() == change.String:
 		return textType
 	case bigintType.holds(v, false):
 		return bigintType
@@ -63,37 +54,37 @@ func (v value) ownType() columnType {
 }
 
 // holds reports whether a column takes the value without loss. Outside a key, a seventh fractional digit may go.
-func (t columnType) holds(v value, key bool) bool {
-	if v.kind == gjson.Null {
+func (t columnType) holds(v change.Value, key bool) bool {
+	if !v.IsSet() {
 		return true
 	}
 	switch t.family {
 	case unknown:
 		return false
 	case booleans:
-		return v.isBool()
+		return v.Form() == change.Bool
 	case integers:
-		_, err := strconv.ParseInt(v.text, 10, 8*t.size)
-		_, _, plain := digits(v.text)
-		return err == nil && plain || v.isBool()
+		_, err := strconv.ParseInt(v.String(), 10, 8*t.size)
+		_, _, plain := digits(v.String())
+		return err == nil && plain || v.Form() == change.Bool
 	case decimals:
-		whole, fraction, plain := digits(v.text)
+		whole, fraction, plain := digits(v.String())
 		if t.size == 0 {
-			return plain || v.kind == gjson.Number
+			return plain || v.Form() == change.Number
 		}
 		return plain && whole <= t.size-t.scale && fraction <= t.scale
 	case floats:
-		return v.kind == gjson.Number && (t.size == 8 || isReal(v.text))
+		return v.Form() == change.Number && (t.size == 8 || isReal(v.String()))
 	case dates, timestamps, instants, times:
-		_, fraction, _ := cutFraction(v.text)
-		return t.readsAsTime(v.text) && (len(strings.TrimRight(fraction, "0")) <= t.scale || t.scale == maxFraction && !key)
+		_, fraction, _ := cutFraction(v.String())
+		return t.readsAsTime(v.String()) && (len(strings.TrimRight(fraction, "0")) <= t.scale || t.scale == maxFraction && !key)
 	case texts:
-		return t.size == 0 || len(v.text) <= t.size || utf8.RuneCountInString(v.text) <= t.size
+		return t.size == 0 || len(v.String()) <= t.size || utf8.RuneCountInString(v.String()) <= t.size
 	case binaries:
-		_, err := base64.StdEncoding.DecodeString(v.text)
-		return err == nil && v.kind == gjson.String
+		_, ok := v.Bytes()
+		return ok
 	case uuids:
-		return len(v.text) == 36 && uuid.Validate(v.text) == nil
+		return len(v.String()) == 36 && uuid.Validate(v.String()) == nil
 	}
 	return true
 }
@@ -145,31 +136,29 @@ func (t columnType) readsAsTime(text string) bool {
 	return err == nil && parsed.Year() > 0
 }
 
+var bitTexts = map[string]string{"true": "1", "false": "0"}
+
 // input returns the text that Postgres reads as the value, which is not null. `source` is the column's type there.
-func (t columnType) input(v value, source columnType) string {
+func (t columnType) input(v change.Value, source columnType) string {
 	switch t.family {
 	case integers:
-		switch v.kind {
-		case gjson.True:
-			return "1"
-		case gjson.False:
-			return "0"
+		if v.Form() == change.Bool {
+			return bitTexts[v.String()]
 		}
 	case timestamps, instants, times:
 		// Postgres would round, and 23:59:59.9999999 would be in the next day.
-		if before, fraction, after := cutFraction(v.text); len(fraction) > maxFraction {
-			return v.text[:len(before)+1+maxFraction] + after
+		if before, fraction, after := cutFraction(v.String()); len(fraction) > maxFraction {
+			return v.String()[:len(before)+1+maxFraction] + after
 		}
 	case binaries:
-		if raw, err := base64.StdEncoding.DecodeString(v.text); err == nil {
+		if raw, ok := v.Bytes(); ok {
 			return `\x` + hex.EncodeToString(raw)
 		}
 	case documents:
 		// A text column that the user made jsonb holds JSON already.
-		if v.kind == gjson.String && source.family != texts {
-			quoted, _ := json.Marshal(v.text) // a string cannot fail
-			return string(quoted)
+		if v.Form() == change.String && source.family != texts {
+			return string(v.AppendJSON(nil))
 		}
 	}
-	return v.text
+	return v.String()
 }

@@ -1,6 +1,7 @@
 package servers
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
@@ -144,6 +146,7 @@ func (p *Postgres) exec(statement string) error {
 type Database struct {
 	DSN string
 	t   testing.TB
+	bin string
 }
 
 // Database creates an empty one.
@@ -151,7 +154,38 @@ func (p *Postgres) Database(t testing.TB) Database {
 	t.Helper()
 	name := fmt.Sprint("test", p.databases.Add(1))
 	require.NoError(t, p.exec("CREATE DATABASE "+name))
-	return Database{p.DSN(name), t}
+	return Database{p.DSN(name), t, p.bin}
+}
+
+// Dump returns what pg_dump makes of the database.
+func (d Database) Dump() []byte {
+	d.t.Helper()
+	dump, err := exec.Command(filepath.Join(d.bin, "pg_dump"), "--format=custom", d.DSN).Output()
+	require.NoError(d.t, err)
+	return dump
+}
+
+// Restore has pg_restore replace what a Dump holds, in one transaction.
+func (d Database) Restore(dump []byte) {
+	d.t.Helper()
+	var output []byte
+	var err error
+	// It takes its locks in another order than a writer does.
+	for again := true; again; again = bytes.Contains(output, []byte("deadlock")) {
+		restore := exec.Command(filepath.Join(d.bin, "pg_restore"), "--clean", "--single-transaction", "--dbname="+d.DSN)
+		restore.Stdin = bytes.NewReader(dump)
+		output, err = restore.CombinedOutput()
+	}
+	require.NoError(d.t, err, string(output))
+}
+
+// SetForAll changes a setting of the whole server, also for the sessions that are open.
+func (d Database) SetForAll(setting, value string) {
+	d.t.Helper()
+	d.Exec(fmt.Sprintf("ALTER SYSTEM SET %s = '%s'", setting, value))
+	d.Exec("SELECT pg_reload_conf()")
+	// The server has told the open sessions by the time that it lets in a new one.
+	require.Eventually(d.t, func() bool { return d.Rows("SHOW " + setting)[0] == value }, time.Minute, 10*time.Millisecond)
 }
 
 // Exec runs statements.

@@ -1,0 +1,177 @@
+package postgres
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
+)
+
+// receipt is a row of receiptsTable: what one table holds, as of the last commit that wrote to it.
+type receipt struct {
+	name   tableName
+	source link.Table
+	// outputs names those that write to the table. Behind a switch or a fallback there can be several.
+	outputs []string
+	holder  sink.Holder
+	// handedOver tells that a person has set the checkpoint to NULL.
+	handedOver bool
+
+	serial    int64
+	watermark sink.Watermark
+	through   string
+	// replay is the highest Stream.Replay that has been applied.
+	replay int
+	// pass is the `began` of the last complete snapshot.
+	pass    string
+	columns columnMarks
+	// hasRows tells that the commit left rows in the table. A history never sets it, since its readers may empty it.
+	hasRows bool
+
+	// stored tells that the row exists. intact tells that the table has not been dropped, replaced or emptied since it was written.
+	stored, intact bool
+}
+
+const receiptsDefinition = `table_name text PRIMARY KEY, source_schema text NOT NULL, source_table text NOT NULL, outputs text[] NOT NULL, ` +
+	`checkpoint text, checkpoint_key text NOT NULL, source_server text NOT NULL, source_database text NOT NULL, replaced text[], ` +
+	`serial bigint NOT NULL, position text NOT NULL, passed boolean NOT NULL, through text NOT NULL, replay integer NOT NULL, pass text NOT NULL, ` +
+	`columns jsonb NOT NULL, has_rows boolean NOT NULL, table_oid oid NOT NULL, written_by bigint NOT NULL`
+
+// isOriginal holds for a receipt that the output wrote, and not for one that came back from a dump.
+// A restore gives tables new OIDs, so only then does another OID mean that the table alone was replaced.
+const isOriginal = `r.xmin::text::bigint = r.written_by % 4294967296`
+
+// selectReceipts takes the receipts' table, and then the rest of the statement. $1 is the schema.
+// A table that TRUNCATE has emptied has no pages, which takes no scan to see.
+const selectReceipts = `SELECT table_name, source_schema, source_table, outputs, checkpoint IS NULL, coalesce(checkpoint, ''), checkpoint_key, source_server,
+	source_database, replaced, serial, position, passed, through, replay, pass, columns::text, has_rows,
+	CASE WHEN c.oid IS NULL OR c.oid <> table_oid AND %[3]s THEN false WHEN has_rows THEN coalesce(pg_relation_size(c.oid), 0) > 0 ELSE true END
+FROM %[1]s r LEFT JOIN pg_class c ON relname = table_name::name AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1) %[2]s`
+
+// queueReceipts reads those of a schema's receipts that `clause` selects. Its arguments start at $2.
+func queueReceipts(batch *pgx.Batch, schema string, found func(*receipt), clause string, arguments ...any) {
+	query := fmt.Sprintf(selectReceipts, tableName{schema, receiptsTable}, clause, isOriginal)
+	batch.Queue(query, append([]any{schema}, arguments...)...).Query(func(rows pgx.Rows) error {
+		for rows.Next() {
+			r := &receipt{name: tableName{schema: schema}, stored: true}
+			owner := &r.holder.Owner
+			var columns []byte
+			err := rows.Scan(&r.name.table, &r.source.Schema, &r.source.Name, &r.outputs, &r.handedOver, &owner.Checkpoint, &owner.Key, &owner.Server,
+				&owner.Database, &r.holder.Replaced, &r.serial, &r.watermark.Position, &r.watermark.Passed, &r.through, &r.replay, &r.pass, &columns, &r.hasRows, &r.intact)
+			if err != nil {
+				return err
+			}
+			if err := json.Unmarshal(columns, &r.columns); err != nil {
+				return fmt.Errorf("the row for %s in %s is damaged: %w", r.name, receiptsTable, err)
+			}
+			found(r)
+		}
+		return rows.Err()
+	})
+}
+
+const (
+	receiptColumns = `table_name, source_schema, source_table, outputs, checkpoint, checkpoint_key, source_server, source_database, replaced, ` +
+		`serial, position, passed, through, replay, pass, columns, table_oid, has_rows, written_by`
+	// receiptValues takes a condition for the table's having rows. A parent's rows are in its children, so it has no pages.
+	receiptValues = `$1::text, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16::jsonb, $17::oid, %s AND pg_relation_size($17::oid) > 0, txid_current()`
+)
+
+// queueStore writes the receipt. `hasRows` is a condition in SQL.
+// A new one is a plain INSERT, which fails if another transaction has claimed the table meanwhile.
+func (r *receipt) queueStore(batch *pgx.Batch, table uint32, hasRows string) {
+	statement := "INSERT INTO %s (%s) VALUES (%s)"
+	if r.stored {
+		statement = "UPDATE %s SET (%s) = (%s) WHERE table_name = $1::text"
+	}
+	columns, _ := json.Marshal(r.columns) // strings cannot fail
+	owner := r.holder.Owner
+	batch.Queue(fmt.Sprintf(statement, r.name.beside(receiptsTable), receiptColumns, fmt.Sprintf(receiptValues, hasRows)),
+		r.name.table, r.source.Schema, r.source.Name, r.outputs, owner.Checkpoint, owner.Key, owner.Server, owner.Database, r.holder.Replaced,
+		r.serial, r.watermark.Position, r.watermark.Passed, r.through, r.replay, r.pass, string(columns), table)
+}
+
+// isHeldFor reports whether the receipt tells an owner how far the table has got.
+func (r *receipt) isHeldFor(owner link.Owner) bool {
+	return r.intact && r.holder.Owner.Checkpoint == owner.Checkpoint
+}
+
+// heldReceipts has one link.Receipt for each source table. An expression in `table` may spread one over several tables.
+type heldReceipts map[link.Table]link.Receipt
+
+func (h heldReceipts) add(r *receipt) {
+	held := h[r.source]
+	h[r.source] = link.Receipt{
+		Table: r.source, Serial: max(held.Serial, r.serial), Position: max(held.Position, r.watermark.Position), Through: max(held.Through, r.through),
+	}
+}
+
+func (h heldReceipts) list() []link.Receipt {
+	list := make([]link.Receipt, 0, len(h))
+	for _, held := range h {
+		list = append(list, held)
+	}
+	slices.SortFunc(list, func(a, b link.Receipt) int {
+		return slices.Compare([]string{a.Table.Schema, a.Table.Name}, []string{b.Table.Schema, b.Table.Name})
+	})
+	return list
+}
+
+// handOver adds the step that frees a table to the refusal of it.
+func handOver(name tableName, foreign *sink.ForeignError) error {
+	return fmt.Errorf("cannot write to %s: %w. Set schema or table so that each has its own. Or, to hand the table to this pipeline, stop the other, "+
+		"run UPDATE %s SET checkpoint = NULL WHERE table_name = %s; and take a snapshot, unless one is on its way",
+		name, foreign, name.beside(receiptsTable), literal(name.table))
+}
+
+// columnMarks has the columns that the output has written to a table, as opposed to those that are the user's.
+type columnMarks map[string]columnMark
+
+type columnMark struct {
+	// Written is the highest position of a row that had the column. If a whole snapshot did not, the column's values are out of date.
+	Written string `json:"written,omitempty"`
+	// Lacked is the highest position of a row that was written without it, so that its NULL there says nothing. Only a table without a key has it.
+	Lacked string `json:"lacked,omitempty"`
+}
+
+// latest returns the highest position that has been written.
+func (m columnMarks) latest() (position string) {
+	for _, mark := range m {
+		position = max(position, mark.Written)
+	}
+	return position
+}
+
+// lacked returns the Lacked of a column, also of one that has never been written.
+func (m columnMarks) lacked(name string) string {
+	if mark, found := m[name]; found {
+		return mark.Lacked
+	}
+	return m.latest()
+}
+
+// note takes the columns of rows that were written, and their highest position.
+func (m columnMarks) note(names []string, position string, keyless bool) {
+	var earlier string
+	if keyless {
+		earlier = m.latest()
+		for name, mark := range m {
+			if !slices.Contains(names, name) {
+				mark.Lacked = max(mark.Lacked, position)
+				m[name] = mark
+			}
+		}
+	}
+	for _, name := range names {
+		mark, found := m[name]
+		if !found {
+			mark.Lacked = earlier
+		}
+		mark.Written = max(mark.Written, position)
+		m[name] = mark
+	}
+}

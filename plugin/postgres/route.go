@@ -1,0 +1,146 @@
+package postgres
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/redpanda-data/benthos/v4/public/service"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
+)
+
+// maxTables bounds one transaction. Creating a table takes about five locks, and a whole server has 6,400 by default.
+const maxTables = 500
+
+// part is the messages of one transaction: nearly always a whole batch.
+type part struct {
+	// input is nil if the messages have lost their context.
+	input link.Input
+	// tenures has those of the messages, in their order.
+	tenures  []change.Tenure
+	routes   []*route
+	messages []routedMessage
+}
+
+// route leads from a source table to one in Postgres.
+type route struct {
+	// source is as the first message describes it.
+	source *change.Table
+	name   tableName
+	first  *service.Message
+	// index is its place in part.routes.
+	index int
+}
+
+func (r *route) sourceTable() link.Table {
+	return link.Table{Schema: r.source.Schema, Name: r.source.Name}
+}
+
+type routedMessage struct {
+	message *service.Message
+	route   *route
+}
+
+// router cuts a batch into parts. It reads only metadata, so that the receipts can be asked for before the rows are decoded.
+type router struct {
+	settings *settings
+	parser   *change.Parser
+	parts    []*part
+	// byAsked and byName have the last part's routes, by settings.askedName and by the name in Postgres.
+	byAsked, byName map[tableName]*route
+}
+
+// add also routes a message that a processor failed on, so that its table's watermark waits for it.
+func (r *router) add(message *service.Message) error {
+	source, err := r.parser.Table(message)
+	if source != nil && !r.isPassedOver(message) {
+		err = cmp.Or(err, r.route(source, message))
+	}
+	if err != nil {
+		return sink.RefuseMessage(message, err)
+	}
+	return nil
+}
+
+func (r *router) route(source *change.Table, message *service.Message) error {
+	asked, err := r.settings.askedName(source, message)
+	if err != nil {
+		return err
+	}
+	input, _ := link.InputOf(message.Context())
+	if len(r.parts) == 0 || r.last().input != input {
+		r.startPart(input)
+	}
+	way := r.byAsked[asked]
+	if way == nil || way.source != source {
+		way, err = r.routeFor(source, asked, message)
+	}
+	if err != nil {
+		return err
+	}
+
+	current := r.last()
+	current.messages = append(current.messages, routedMessage{message, way})
+	tenure, found := change.TenureOf(message.Context())
+	if found && (current.tenures == nil || current.tenures[len(current.tenures)-1] != tenure) {
+		current.tenures = append(current.tenures, tenure)
+	}
+	return nil
+}
+
+// isPassedOver reports whether the message is a notice that nothing is written for.
+func (r *router) isPassedOver(message *service.Message) bool {
+	operation, found := message.MetaGet(change.MetaOperation)
+	if found && !isPassedOver(change.Op(operation)) {
+		return false
+	}
+	// The text decides, since a mapping may have changed or removed the metadata.
+	event, err := r.parser.Parse(message)
+	return err == nil && isPassedOver(event.Op)
+}
+
+func isPassedOver(op change.Op) bool { return op.IsNotice() && op != change.SnapshotEnd }
+
+func (r *router) last() *part { return r.parts[len(r.parts)-1] }
+
+func (r *router) startPart(input link.Input) {
+	r.parts = append(r.parts, &part{input: input})
+	r.byAsked, r.byName = map[tableName]*route{}, map[tableName]*route{}
+}
+
+func (r *router) routeFor(source *change.Table, asked tableName, message *service.Message) (*route, error) {
+	way := r.byAsked[asked]
+	if way == nil {
+		way = r.byName[r.settings.fit(asked)]
+	}
+	switch {
+	case way != nil && !isSameTable(way.source, source):
+		return nil, collision(way.name, way.source)
+	case way != nil && isKeptAlike(way.source, source):
+		return way, nil
+	case way != nil, len(r.last().routes) == maxTables:
+		r.startPart(r.last().input)
+	}
+	way = &route{source: source, name: r.settings.fit(asked), first: message, index: len(r.last().routes)}
+	r.last().routes = append(r.last().routes, way)
+	r.byAsked[asked], r.byName[way.name] = way, way
+	return way, nil
+}
+
+func collision(name tableName, other *change.Table) error {
+	return fmt.Errorf("the name %s collides with that for %s in the database %s. Set schema or table so that each has its own", name, other, other.Database)
+}
+
+func isSameTable(a, b *change.Table) bool {
+	return a.Name == b.Name && a.Schema == b.Schema && a.Database == b.Database
+}
+
+// isKeptAlike reports whether two descriptions of a table agree in all that a transaction decides once.
+func isKeptAlike(a, b *change.Table) bool {
+	first, second := a.Stream, b.Stream
+	first.Pass, second.Pass = "", ""
+	return first == second && slices.Equal(a.Key, b.Key)
+}
