@@ -50,3 +50,8 @@ func (c resourceCache) Set(ctx context.Context, key string, value []byte) (err e
 	reached := c.resources.AccessCache(ctx, c.label, func(cache service.Cache) { err = cache.Set(ctx, key, value, nil) })
 	return cmp.Or(reached, err)
 }
+
+func (c resourceCache) Delete(ctx context.Context, key string) (err error) {
+	reached := c.resources.AccessCache(ctx, c.label, func(cache service.Cache) { err = cache.Delete(ctx, key) })
+	return cmp.Or(reached, err)
+}

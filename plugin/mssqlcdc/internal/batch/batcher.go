@@ -153,6 +153,9 @@ func (b *Batcher) CutIfDue(ctx context.Context, caughtUp bool) error {
 	return nil
 }
 
+// CutNow is CutIfDue without the waiting.
+func (b *Batcher) CutNow(ctx context.Context) error { return b.cut(ctx, b.whole) }
+
 // Due fires when a batch has waited long enough for the next task. It is nil if none waits.
 func (b *Batcher) Due() <-chan time.Time {
 	if b.whole == 0 {

@@ -36,7 +36,7 @@ func (b *Batcher) Open(ctx context.Context, state checkpoint.State, notices []fo
 	}
 	state.Batches = b.state.Batches
 	b.state = state.Clone()
-	return b.cut(ctx, b.whole)
+	return b.CutNow(ctx)
 }
 
 // Entry returns a table's entry as it will be once the pending messages are out.
@@ -63,11 +63,26 @@ func (b *Batcher) SetSnapshot(t *Table, progress checkpoint.Snapshot) {
 	b.state.Tables[t.Entry].Snapshot = &progress
 }
 
-// FinishSnapshot records that all of a snapshot has been added, the last of it at an LSN, and that its rows may be as new as the server's time `readUntil`.
-func (b *Batcher) FinishSnapshot(t *Table, at lsn.LSN, readUntil time.Time) {
-	entry := &b.state.Tables[t.Entry]
-	entry.Snapshot, entry.Loaded, entry.AheadUntil = nil, at, readUntil
+// BeginSnapshot records the start of a snapshot in mid-session. A pass over all rows makes a recount needless.
+func (b *Batcher) BeginSnapshot(t *Table, found checkpoint.Snapshot) {
+	b.SetSnapshot(t, found)
+	b.SetRecounting(t, false)
 }
+
+// FinishSnapshot records that all of a snapshot has been added. The rest is as for RecordReads.
+func (b *Batcher) FinishSnapshot(t *Table, at lsn.LSN, readUntil time.Time) {
+	b.state.Tables[t.Entry].Snapshot = nil
+	b.RecordReads(t, at, readUntil)
+}
+
+// RecordReads records that rows of the table itself have been added at an LSN, and may be as new as the server's time `readUntil`.
+func (b *Batcher) RecordReads(t *Table, at lsn.LSN, readUntil time.Time) {
+	entry := &b.state.Tables[t.Entry]
+	entry.Loaded, entry.AheadUntil = at, readUntil
+}
+
+// TakeRequest records that a command's request has been carried out, or is now part of the checkpoint.
+func (b *Batcher) TakeRequest(number int) { b.state.Requests = number }
 
 // Heartbeat sends the notice of how far each table has got.
 func (b *Batcher) Heartbeat(ctx context.Context) error {

@@ -19,13 +19,17 @@ type Table struct {
 	Start lsn.Position
 
 	// watched is set and cleared by the Batcher.
-	watched atomic.Bool
+	watched    atomic.Bool
+	identified atomic.Bool
 }
+
+// IdentifyRows has every read that starts from now on give what Watch needs, so that the table can be watched in mid-session.
+func (t *Table) IdentifyRows() { t.identified.Store(true) }
 
 // NewWriter returns the Writer for one read of the table's changes.
 func (t *Table) NewWriter(timeOf format.TimeOf) *format.Writer {
 	writer := t.Encoder.NewWriter(timeOf)
-	writer.Identify = t.watched.Load()
+	writer.Identify = t.watched.Load() || t.identified.Load()
 	return writer
 }
 
@@ -58,7 +62,7 @@ func (r *RowSize) Observe(bytes, rows int) {
 
 // RowSizes keeps the estimates from one session to the next. Without that, a session
 // that failed on huge rows would be followed by one that asks for thousands of them again.
-// Only the goroutine that sets sessions up uses it.
+// Only the goroutine that sets sessions up and runs their tasks uses it.
 type RowSizes map[string]*RowSize
 
 // Of returns the estimate for a source's rows.

@@ -1,11 +1,6 @@
 package batch
 
-import (
-	"time"
-
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
-)
+import "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 
 // Watching is what a watcher of a table's changes says after each.
 type Watching int
@@ -19,7 +14,7 @@ const (
 )
 
 // Watch has `see` shown each change of a table, with its OldRow and NewRow, before it is added.
-// It must be called before any of them is read.
+// It must be called before any of them is read, or else behind the changes that were read before Table.IdentifyRows.
 func (b *Batcher) Watch(t *Table, see func(*format.Message) Watching) {
 	t.watched.Store(true)
 	b.watchers[t.Encoder] = watcher{t, see}
@@ -37,15 +32,14 @@ func (b *Batcher) show(message format.Message) {
 	}
 	switch w.see(&message) {
 	case Recounting:
-		b.state.Tables[w.table.Entry].Recounting = true
+		b.SetRecounting(w.table, true)
 	case DoneWatching:
 		w.table.watched.Store(false)
 		delete(b.watchers, message.Table)
 	}
 }
 
-// FinishRecount records that rows which were read until the server's time `readUntil` have been added at an LSN, and whether more must follow.
-func (b *Batcher) FinishRecount(t *Table, at lsn.LSN, readUntil time.Time, more bool) {
-	entry := &b.state.Tables[t.Entry]
-	entry.Loaded, entry.AheadUntil, entry.Recounting = at, readUntil, more
+// SetRecounting records whether some of a table's rows are still to be counted again.
+func (b *Batcher) SetRecounting(t *Table, recounting bool) {
+	b.state.Tables[t.Entry].Recounting = recounting
 }

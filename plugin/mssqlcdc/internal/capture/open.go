@@ -7,6 +7,7 @@ import (
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/monitor"
@@ -25,6 +26,8 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 	if err != nil {
 		return nil, err
 	}
+	// A cache that cannot be read is reported by whoever writes the checkpoint.
+	policy.Requests, _ = r.requests(ctx, r.state.Requests)
 	plan := resume.Decide(facts, r.state, policy)
 	if plan.Refusal != nil {
 		return nil, plan.Refusal
@@ -36,6 +39,7 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 	}
 	s.snapshots, err = snapshot.New(ctx, snapshot.Config{
 		Server: client, Tables: s.tables, State: plan.State, Format: r.config.Format, Head: facts.Head.LSN, Now: facts.Database.Now,
+		Newest: commits.Newest, Requests: r.requests, Waiting: r.state.Requests + len(policy.Requests),
 		Connections: policy.Connections, RowsPerSecond: r.config.SnapshotRate, Sizes: r.sizes,
 		Go: s.workers.Go, Log: r.log, Once: r.once, Progress: r.metrics.SnapshotProgress,
 	})
@@ -69,6 +73,14 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 		Next: s.batches.Next, Saved: r.keeper.Saved, Metrics: r.metrics, Log: r.log, Once: r.once,
 	})
 	return s, nil
+}
+
+// requests leaves them waiting in a run that stops at an LSN or a time, since they ask for today's rows.
+func (r *Reader) requests(ctx context.Context, taken int) ([]checkpoint.Request, error) {
+	if r.config.Policy.StopAt.IsFixed() {
+		return nil, nil
+	}
+	return r.keeper.Requests(ctx, taken)
 }
 
 // tablesOf returns the tables to read, and the notices that must precede their changes.

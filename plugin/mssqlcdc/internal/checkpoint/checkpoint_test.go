@@ -42,6 +42,11 @@ func (c *tearingCache) Add(ctx context.Context, key string, value []byte) error 
 	return c.Set(ctx, key, value)
 }
 
+func (c *tearingCache) Delete(_ context.Context, key string) error {
+	delete(c.values, key)
+	return nil
+}
+
 func stateAt(n byte) State {
 	return State{Database: "shop", Tables: []Table{{Identity: Identity{Name: "t", Instance: "dbo_t"}, Mark: Mark{Position: lsn.After(lsn.LSN{9: n})}}}}
 }

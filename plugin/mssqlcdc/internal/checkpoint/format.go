@@ -29,6 +29,7 @@ type storedState struct {
 	Tables        []storedTable `json:"tables"`
 	OpenRanges    []lsn.LSN     `json:"open_windows,omitempty"`
 	LastRangeTime time.Time     `json:"last_window_time,omitzero"`
+	Requests      int           `json:"requests,omitempty"`
 	// Types lists each type once, since ten thousand tables have only a few dozen.
 	Types        []ColumnType `json:"types,omitempty"`
 	Destinations []string     `json:"destinations,omitempty"`
@@ -73,7 +74,7 @@ type storedChange struct {
 func (s State) marshal(sequence uint64) ([]byte, error) {
 	stored := storedState{
 		Version: version, Sequence: sequence, Tenure: s.Tenure, Released: s.Released, Database: s.Database, Fork: s.Fork, LogZone: s.LogZone,
-		Epoch: s.Epoch, OpenRanges: s.OpenRanges, Tables: make([]storedTable, len(s.Tables)),
+		Epoch: s.Epoch, Requests: s.Requests, OpenRanges: s.OpenRanges, Tables: make([]storedTable, len(s.Tables)),
 	}
 	stored.Destinations = slices.Sorted(maps.Keys(s.Serials))
 	var types typeList
@@ -122,7 +123,7 @@ func unmarshal(raw []byte) (state State, sequence uint64, err error) {
 
 	state = State{
 		Tenure: stored.Tenure, Released: stored.Released, Database: stored.Database, Fork: stored.Fork, LogZone: stored.LogZone,
-		Epoch: stored.Epoch, OpenRanges: stored.OpenRanges,
+		Epoch: stored.Epoch, Requests: stored.Requests, OpenRanges: stored.OpenRanges,
 	}
 	if len(state.OpenRanges) > 0 {
 		state.LastRangeTime = stored.LastRangeTime

@@ -289,7 +289,7 @@ func (k *Keeper) flush(ctx context.Context) error {
 		k.mu.Unlock()
 		return nil
 	}
-	state := k.acknowledged()
+	state, requests := k.acknowledged(), k.lastSaved.Requests
 	k.mu.Unlock()
 
 	state.Tenure, state.Released = k.tenure, k.released
@@ -297,6 +297,7 @@ func (k *Keeper) flush(ctx context.Context) error {
 		k.saved = nil
 		return err
 	}
+	k.store.dropRequests(ctx, requests, state.Requests)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.saved, k.lastSaved, k.savedAt = acked, state, time.Now()

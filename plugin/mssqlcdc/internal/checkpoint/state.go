@@ -28,6 +28,8 @@ type State struct {
 	LastRangeTime time.Time
 	// RangesOpened counts the bounds ever added to OpenRanges in this run. It is not stored.
 	RangesOpened int
+	// Requests counts the commands' requests that have been taken.
+	Requests int
 	// Serials is set on a state that was loaded or is to be saved. In between, the Keeper has the current ones.
 	Serials Serials
 	// Batches counts those handed out in this generation. It is not stored.
@@ -97,6 +99,9 @@ type Snapshot struct {
 	// Key names the columns that Remaining refers to.
 	Key       []string          `json:"key,omitempty"`
 	Remaining []*keyrange.Range `json:"remaining"`
+	// Where is the T-SQL condition of a reload of some rows, which sweeps nothing. Then has those of the reloads that wait behind this one.
+	Where string   `json:"where,omitempty"`
+	Then  []string `json:"then,omitempty"`
 }
 
 // Start returns the position at or after which every row of the snapshot lies.

@@ -30,6 +30,7 @@ type Cache interface {
 	Set(ctx context.Context, key string, value []byte) error
 	// Add is Set for a key that does not exist, and does nothing otherwise.
 	Add(ctx context.Context, key string, value []byte) error
+	Delete(ctx context.Context, key string) error
 }
 
 // Store keeps two copies of one checkpoint, because a write to a file can be

@@ -25,11 +25,12 @@ type Change struct {
 	filled []int
 	// keyOnly tells that nothing of before but the key can be trusted.
 	keyOnly bool
-	// allCopies is the identity of the rows that a delete removes all of. It stands in for before.
-	allCopies string
+	// shownBefore stands in for before in a delete that was not captured: it is a key or an identity, as JSON.
+	shownBefore string
+	allCopies   bool
 }
 
-func (c *Change) hasBefore() bool { return c.before != nil || c.allCopies != "" }
+func (c *Change) hasBefore() bool { return c.before != nil || c.shownBefore != "" }
 
 // row is the row that the change is about.
 func (c *Change) row() []driver.Value {

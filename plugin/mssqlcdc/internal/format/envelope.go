@@ -17,7 +17,7 @@ func (e envelope) appendChange(dst []byte, t *Table, c *Change, key []byte) (_ [
 	if key != nil {
 		dst = append(append(dst, `,"key":`...), key...)
 	}
-	if c.allCopies != "" {
+	if c.allCopies {
 		dst = append(dst, `,"all_copies":true`...)
 	}
 	// Without a key, only the old row says which row an update replaces.

@@ -117,8 +117,8 @@ func (t *Table) appendBefore(dst []byte, c *Change) ([]byte, error) {
 	switch {
 	case c.keyOnly:
 		return t.AppendKey(dst, c.before, c.Position.LSN)
-	case c.allCopies != "":
-		return append(dst, c.allCopies...), nil
+	case c.shownBefore != "":
+		return append(dst, c.shownBefore...), nil
 	}
 	return t.appendObject(dst, t.columns, c.before, omitLost, c.Position.LSN)
 }

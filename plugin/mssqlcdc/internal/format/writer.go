@@ -70,7 +70,14 @@ func (w *Writer) AddRead(values []driver.Value, position lsn.Position) error {
 // The caller follows it with an AddRead for each such row that the table has. Only the envelope can say this.
 func (w *Writer) AddDeleteAll(identity string, position lsn.Position) error {
 	c := w.assembler.startInSnapshot(change.Delete, position)
-	c.allCopies = identity
+	c.shownBefore, c.allCopies = identity, true
+	return w.write(c)
+}
+
+// AddDeleteKey formats a delete of which nothing is known but the key, as Table.AppendKey gives it. It is for the envelope.
+func (w *Writer) AddDeleteKey(key string, position lsn.Position) error {
+	c := w.assembler.startInSnapshot(change.Delete, position)
+	c.shownBefore = key
 	return w.write(c)
 }
 
@@ -108,7 +115,11 @@ func (w *Writer) write(c *Change) (err error) {
 	}
 	t := w.table
 	var key []byte
-	if len(t.key) > 0 {
+	switch {
+	case len(t.key) == 0:
+	case c.shownBefore != "":
+		key = []byte(c.shownBefore)
+	default:
 		if key, err = t.AppendKey(w.free, c.row(), c.Position.LSN); err != nil {
 			return err
 		}
@@ -119,7 +130,7 @@ func (w *Writer) write(c *Change) (err error) {
 		return err
 	}
 	// Clipping keeps a consumer's append out of the next message.
-	w.Messages = append(w.Messages, Message{Table: t, Commit: c.Commit, Op: c.Op, Position: c.Position, AllCopies: c.allCopies != "", Key: key, Body: slices.Clip(body)})
+	w.Messages = append(w.Messages, Message{Table: t, Commit: c.Commit, Op: c.Op, Position: c.Position, AllCopies: c.allCopies, Key: key, Body: slices.Clip(body)})
 	w.free, w.recent = body[len(body):], len(body)
 	w.Bytes += len(body)
 	if w.Identify {

@@ -210,8 +210,9 @@ func (d *decision) goOn() {
 	d.raiseEpoch(d.switchPaths(readable))
 	waiting := d.state.Clone()
 	d.raiseEpoch(reusesLSNs)
+	asked := d.takeRequests()
 	for _, t := range readable {
-		d.update(t, d.state.Epoch != epoch)
+		d.update(t, d.state.Epoch != epoch, asked[t.Entry])
 	}
 	d.leaveNetRanges()
 

@@ -37,6 +37,8 @@ type Policy struct {
 
 	// Running tells that the input has started. From then on a name that matches nothing is a table that has vanished, not a typo.
 	Running bool
+	// Requests are the commands' that wait, in order.
+	Requests []checkpoint.Request
 	// Reset is set by that command. Its plan moves the tables that it names, and leaves the others as they are.
 	Reset *Reset
 }
@@ -93,6 +95,15 @@ func (p *Plan) Sources() []*sqlserver.Source {
 		sources[i] = p.Tables[i].Source
 	}
 	return sources
+}
+
+// Choose returns the tables that one of a command's names matches, or all if it has none.
+func (p *Plan) Choose(names []string) ([]*Table, error) {
+	tables := make([]*Table, len(p.Tables))
+	for i := range p.Tables {
+		tables[i] = &p.Tables[i]
+	}
+	return choose(tables, names)
 }
 
 // DescribeStart completes "a new checkpoint starts", for a Fresh plan with this start_from.
@@ -165,7 +176,7 @@ func (t *Table) instanceFor(from lsn.LSN) sqlserver.Instance {
 
 // Stream returns what outputs are told about the messages of a table with this entry, given what holds for all tables.
 func Stream(all change.Stream, entry checkpoint.Table) change.Stream {
-	all.FromSnapshot = entry.Snapshot != nil && entry.Snapshot.Rows == 0
+	all.FromSnapshot = entry.Snapshot != nil && entry.Snapshot.Rows == 0 && entry.Snapshot.Where == ""
 	all.Replay = entry.Replay
 	return all
 }

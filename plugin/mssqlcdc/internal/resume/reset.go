@@ -10,7 +10,7 @@ import (
 
 // reset moves the tables that the command names.
 func (d *decision) reset(r Reset) {
-	chosen, err := d.choose(r.Tables)
+	chosen, err := choose(d.tables, r.Tables)
 	d.problem("--table", err)
 	d.problem("--to", d.requireInside(chosen, r.To))
 
@@ -38,15 +38,15 @@ func (d *decision) reset(r Reset) {
 	}
 }
 
-func (d *decision) choose(names []string) (chosen []*Table, err error) {
+func choose(tables []*Table, names []string) (chosen []*Table, err error) {
 	var ready selector.Selection
-	for _, t := range d.tables {
+	for _, t := range tables {
 		ready.Tables = append(ready.Tables, t.Instances)
 	}
 	named, err := ready.Choose(names)
 	for i := range named {
 		if named[i] {
-			chosen = append(chosen, d.tables[i])
+			chosen = append(chosen, tables[i])
 		}
 	}
 	return chosen, err

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/keyrange"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/selector"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
@@ -40,7 +39,7 @@ func restartTransaction(entry *checkpoint.Table) {
 }
 
 // update moves an entry past its gap, and over to the instance that is read from now on.
-func (d *decision) update(t *Table, newEpoch bool) {
+func (d *decision) update(t *Table, newEpoch, reloadAsked bool) {
 	entry := d.entry(t)
 	if t.Moved {
 		d.arrive(t, d.markOf(t, timeline.Bound{}))
@@ -54,7 +53,7 @@ func (d *decision) update(t *Table, newEpoch bool) {
 	if t.Source.Path == sqlserver.Net && (t.Moved || wentBack) || d.rangesRewritten() {
 		entry.AheadUntil = d.facts.Database.Now
 	}
-	if d.needsReload(t, newEpoch) {
+	if d.needsReload(t, newEpoch) || reloadAsked {
 		d.startSnapshot(t)
 	}
 	d.recordShape(t)
@@ -121,13 +120,7 @@ func (d *decision) needsReload(t *Table, newEpoch bool) bool {
 func (d *decision) startSnapshot(t *Table) {
 	entry := d.entry(t)
 	entry.Recounting = false
-	entry.Snapshot = &checkpoint.Snapshot{
-		Began:     lsn.Max(d.facts.Head.LSN, entry.Position.Needs().Prev()),
-		Number:    uint64(d.facts.Database.Now.UnixNano()),
-		Epoch:     d.state.Epoch,
-		Key:       keyOf(t.Source),
-		Remaining: []*keyrange.Range{{}},
-	}
+	entry.Snapshot = NewSnapshot(t.Source, lsn.Max(d.facts.Head.LSN, entry.Position.Needs().Prev()), d.state.Epoch, d.facts.Database.Now)
 }
 
 // recordShape stores what the table's messages look like from now on.

@@ -46,6 +46,9 @@ func (s *Loader) cutChunks(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if next.load.dropped.Load() {
+			continue
+		}
 		rows := min(max(1, chunkBytes/next.load.rowSize.Estimate()), s.mostChunkRows())
 		own, rest, err := s.cut(ctx, next, next.rows, rows)
 		if sqlserver.Blocked(err) {
@@ -54,7 +57,10 @@ func (s *Loader) cutChunks(ctx context.Context) error {
 			continue
 		}
 		if err != nil {
-			return next.load.table.SnapshotError(err)
+			if err := s.run(ctx, s.failed(next.load, err)); err != nil {
+				return err
+			}
+			continue
 		}
 
 		c := chunk{load: next.load, whole: next.rows, own: own, rest: rest, paid: rows}
@@ -107,7 +113,7 @@ func (s *Loader) putOff(r pendingRange) {
 
 func (s *Loader) readChunk(ctx context.Context, c chunk, at, reached lsn.LSN) batch.Task {
 	l := c.load
-	position := lsn.Snapshot(l.lsnAt(at), l.found.Number)
+	position := lsn.Snapshot(lsnAt(l.table, at), l.found.Number)
 	writer := l.encoder.NewWriter(nil)
 	read := make(chan error, 1)
 	// unread is set, before read is sent, if the chunk has ended early because its rows are far larger than the estimate.
@@ -143,7 +149,7 @@ func (s *Loader) readChunk(ctx context.Context, c chunk, at, reached lsn.LSN) ba
 		case errors.Is(err, errChunkTooLarge):
 			s.ranges.putBack(again)
 		default:
-			return l.table.SnapshotError(err)
+			return s.failed(l, err)(ctx, batches)
 		}
 		return s.add(ctx, batches, l, nil, c.whole, append([]*keyrange.Range{c.own}, c.rest...))
 	}

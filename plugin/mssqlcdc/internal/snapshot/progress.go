@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
@@ -22,21 +23,24 @@ const (
 
 // load is one table's snapshot.
 type load struct {
-	table   *batch.Table
-	source  *sqlserver.Source
-	encoder *format.Table
-	// found is the progress when the session began. It is nil for a table that may only need a recount.
+	table *batch.Table
+	// source reads the rows to send, which are those of `whole` unless a condition picks some.
+	whole, source *sqlserver.Source
+	encoder       *format.Table
+	// found is the progress when the load began. It is nil for a recount or a repair.
 	found   *checkpoint.Snapshot
 	rowSize *batch.RowSize
-	// total is the server's count of rows when the session began.
+	// total is the server's count of rows when the load began.
 	total int64
+	// dropped tells that the load has been replaced or given up, so that its reads no longer count.
+	dropped atomic.Bool
 
 	// These are for the progress log. Once reading has started, only tasks use them.
 	began, reported time.Time
 }
 
 // lsnAt returns the LSN for rows that go out behind the changes up to `at`. The table may be ahead of that.
-func (l *load) lsnAt(at lsn.LSN) lsn.LSN { return l.table.Needs(at.Next()).Prev() }
+func lsnAt(t *batch.Table, at lsn.LSN) lsn.LSN { return t.Needs(at.Next()).Prev() }
 
 func (s *Loader) announce(l *load) {
 	l.began, l.reported = time.Now(), time.Now()
@@ -46,6 +50,9 @@ func (s *Loader) announce(l *load) {
 
 // add adds rows that were read, and replaces `done` with `rest` among the remaining ranges.
 func (s *Loader) add(ctx context.Context, batches *batch.Batcher, l *load, messages []format.Message, done *keyrange.Range, rest []*keyrange.Range) error {
+	if l.dropped.Load() {
+		return nil
+	}
 	if err := batches.Add(ctx, messages...); err != nil {
 		return err
 	}
@@ -67,29 +74,57 @@ func (s *Loader) finish(ctx context.Context, batches *batch.Batcher, l *load, pr
 	if err != nil {
 		return err
 	}
+	at := lsnAt(l.table, batches.Next().Prev())
+	if progress.Where == "" {
+		if err := s.addEnd(ctx, batches, l, progress, at); err != nil {
+			return err
+		}
+	}
+	if len(progress.Then) > 0 {
+		if err := s.begin(ctx, batches, l.table, l.whole, progress.Then[0], progress.Then[1:]); err != nil {
+			return err
+		}
+	} else {
+		batches.FinishSnapshot(l.table, at, db.Now)
+		delete(s.loading, l.table)
+		s.unfinished.Store(int64(len(s.loading)))
+		s.config.Progress(l.encoder.Info.String(), 1)
+	}
+	s.config.Log.Infof("%s: snapshot read, %d rows.", l.encoder.Info, progress.Rows)
+	if len(s.loading) == 0 {
+		// Whoever waits for the copy should not also wait for batch.wait.
+		return batches.CutNow(ctx)
+	}
+	return batches.CutIfDue(ctx, true)
+}
+
+// addEnd adds the notice by which a copy deletes every row that the snapshot lacked, unless the login cannot see them all.
+func (s *Loader) addEnd(ctx context.Context, batches *batch.Batcher, l *load, progress checkpoint.Snapshot, at lsn.LSN) error {
 	hidden, err := s.hiddenRows(ctx, l, progress.Rows)
 	if err != nil {
 		return err
 	}
-	end := l.lsnAt(batches.Next().Prev())
 	if hidden > 0 {
-		// The notice has a copy delete every row that the snapshot lacked.
 		s.config.Log.Warnf("%s: row-level security hides about %d rows from %s, so the snapshot lacks them. No snapshot_end is sent, and a copy keeps its old rows. "+
-			"Exempt that user in the policy's predicate, and reload the table.", l.encoder.Info, hidden, sqlserver.QuoteName(db.User))
-	} else if err := batches.Add(ctx, l.encoder.SnapshotEnd(lsn.After(end), progress.Start(), progress.Epoch)); err != nil {
-		return err
+			"Exempt that user in the policy's predicate, and reload the table.", l.encoder.Info, hidden, sqlserver.QuoteName(l.source.Database.User))
+		return nil
 	}
-	batches.FinishSnapshot(l.table, end, db.Now)
-	unfinished := s.unfinished.Add(-1)
-	s.config.Progress(l.encoder.Info.String(), 1)
-	s.config.Log.Infof("%s: snapshot read, %d rows.", l.encoder.Info, progress.Rows)
-	if unfinished == 0 {
-		// Whoever waits for the copy should not also wait for batch.wait.
-		if err := batches.Flush(ctx); err != nil {
-			return err
+	return batches.Add(ctx, l.encoder.SnapshotEnd(lsn.After(at), progress.Start(), progress.Epoch))
+}
+
+// failed returns the task for a load whose read has failed. A condition that a person gave must not stop the stream, as by a division by zero.
+func (s *Loader) failed(l *load, err error) batch.Task {
+	return func(ctx context.Context, batches *batch.Batcher) error {
+		if l.dropped.Load() {
+			return nil
 		}
+		if l.found.Where == "" || !isRequestsFault(err) {
+			return l.table.SnapshotError(err)
+		}
+		s.config.Log.Warnf("%v. The reload of the rows that --where picks is given up.", err)
+		l.dropped.Store(true)
+		return l.table.SnapshotError(s.finish(ctx, batches, l, *batches.Entry(l.table).Snapshot))
 	}
-	return batches.CutIfDue(ctx, true)
 }
 
 // hiddenRows finds out whether the snapshot was filtered. The catalog hides a policy

@@ -31,11 +31,12 @@ type rangeQueue struct {
 
 func newRangeQueue() *rangeQueue { return &rangeQueue{added: make(chan struct{}, 1)} }
 
-// append is for the ranges that a session starts with.
+// append is for the ranges that a load starts with.
 func (q *rangeQueue) append(r pendingRange) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.ranges = append(q.ranges, r)
+	signal(q.added)
 }
 
 // putBack puts a range at the front, so that one table is finished before the next is begun.
@@ -43,8 +44,12 @@ func (q *rangeQueue) putBack(r pendingRange) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.ranges = slices.Insert(q.ranges, 0, r)
+	signal(q.added)
+}
+
+func signal(c chan<- struct{}) {
 	select {
-	case q.added <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }

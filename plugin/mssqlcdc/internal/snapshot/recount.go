@@ -40,7 +40,9 @@ type recount struct {
 
 	firstSuspect, lastSuspect time.Time
 	pause                     time.Duration
-	hurried                   bool
+	// asked tells that a command has asked for a count, and wheres are its conditions.
+	asked  bool
+	wheres []string
 }
 
 func newRecount(inPass bool, readUntil time.Time) *recount {
@@ -63,7 +65,7 @@ func (r *recount) see(message *format.Message) batch.Watching {
 		r.suspects[row] = true
 	}
 	switch {
-	case len(r.suspects) > 0, r.counting != nil:
+	case r.waiting(), r.counting != nil:
 		return batch.Recounting
 	case r.inPass, mayPrecede(committed, r.lastEnd):
 		return batch.StillWatching
@@ -86,30 +88,54 @@ func (r *recount) endPass(now time.Time) {
 	r.inPass, r.passEnd, r.lastEnd = false, now, now
 }
 
-func (r *recount) hurry() {
+// ask has rows counted again at once, and also those that a condition picks, if there is one.
+func (r *recount) ask(rows []string, where string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.hurried = true
+	r.asked = true
+	for _, row := range rows {
+		r.suspects[row] = true
+	}
+	if where != "" {
+		r.wheres = append(r.wheres, where)
+	}
 }
 
-// due reports whether a count should start. caughtUp tells that the stream has reached where it was captured when the session began.
-func (r *recount) due(caughtUp bool) bool {
+func (r *recount) conditions() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch {
-	case r.inPass, r.counting != nil, len(r.suspects) == 0:
-		return false
-	case r.hurried:
-		return true
-	}
-	return caughtUp && (time.Since(r.lastSuspect) >= calmTime || time.Since(r.firstSuspect) >= r.pause)
+	return slices.Clone(r.wheres)
 }
+
+// replaceCondition takes the rows that the first of the conditions picks.
+func (r *recount) replaceCondition(rows []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.wheres = r.wheres[1:]
+	for _, row := range rows {
+		r.suspects[row] = true
+	}
+}
+
+// due reports whether a count should start. hurried tells that no more changes will come.
+func (r *recount) due(hurried bool) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.inPass || r.counting != nil || !r.waiting() {
+		return false
+	}
+	return hurried || r.asked || time.Since(r.lastSuspect) >= calmTime || time.Since(r.firstSuspect) >= r.pause
+}
+
+// waiting reports whether anything waits for a count. The caller holds r.mu.
+func (r *recount) waiting() bool { return len(r.suspects) > 0 || r.asked }
 
 // beginCount returns the rows to count. The caller may read the set until it calls endCount.
 func (r *recount) beginCount() map[string]bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.counting, r.suspects, r.pause = r.suspects, map[string]bool{}, min(2*r.pause, longestPause)
+	r.asked = len(r.wheres) > 0
 	return r.counting
 }
 
@@ -124,13 +150,13 @@ func (r *recount) endCount(now time.Time) (exact []string, more bool) {
 	}
 	slices.Sort(exact)
 	r.counting, r.lastEnd = nil, now
-	return exact, len(r.suspects) > 0
+	return exact, r.waiting()
 }
 
 func (r *recount) unfinished() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return len(r.suspects) > 0 || r.counting != nil
+	return r.waiting() || r.counting != nil
 }
 
 // over reports whether the stream has passed every read, so that no row can become suspect any more.

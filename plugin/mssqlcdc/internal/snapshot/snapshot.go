@@ -23,6 +23,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/keyrange"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/logging"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/resume"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 )
@@ -35,6 +36,7 @@ type Server interface {
 	CountHidden(ctx context.Context, s *sqlserver.Source) (int64, error)
 	Boundary(ctx context.Context, s *sqlserver.Source, within *keyrange.Range, skip int, fromHigh bool) (value string, found bool, err error)
 	ReadRange(ctx context.Context, s *sqlserver.Source, within *keyrange.Range, reached lsn.LSN, visit func([]driver.Value) error) error
+	ReadKeys(ctx context.Context, s *sqlserver.Source, keys []string, reached lsn.LSN, visit func([]driver.Value) error) error
 	ReadAll(ctx context.Context, s *sqlserver.Source, reached lsn.LSN, visit func([]driver.Value) error) error
 }
 
@@ -46,8 +48,13 @@ type Config struct {
 	State  checkpoint.State
 	Format format.Options
 	// Head is the newest commit, and Now the server's time, when the session began.
-	Head        lsn.LSN
-	Now         time.Time
+	Head lsn.LSN
+	Now  time.Time
+	// Newest returns how far capture has got by now.
+	Newest func(context.Context) (lsn.LSN, error)
+	// Requests returns the commands' requests behind the first `taken`. Waiting is the number of the last one that there was when the session began.
+	Requests    func(ctx context.Context, taken int) ([]checkpoint.Request, error)
+	Waiting     int
 	Connections int
 	// RowsPerSecond is 0 for no limit.
 	RowsPerSecond int
@@ -59,18 +66,25 @@ type Config struct {
 	Progress func(table string, fraction float64)
 }
 
-// Loader loads the tables of one session that have an unfinished snapshot.
+// Loader loads the tables of one session that have an unfinished snapshot, and those that a command asks for.
 type Loader struct {
 	config  Config
 	limiter *rate.Limiter
-	keyed   []*load
-	keyless []*keylessLoad
-	// after is the LSN up to which all changes must be sent before any row.
+	// found are the loads that the session starts with.
+	found []*load
+	// after is the LSN up to which all changes must be sent before any chunk.
 	// A change that came later would take its row below the snapshot's start, and have it swept.
-	after      lsn.LSN
-	unfinished atomic.Int64
+	after lsn.LSN
 
-	ranges *rangeQueue
+	// loading has the snapshots under way. Once the session runs, only tasks use it, and they keep its length in unfinished.
+	loading    map[*batch.Table]*load
+	unfinished atomic.Int64
+	// taken is the number of the last request that has been taken.
+	taken   atomic.Int64
+	hurried atomic.Bool
+
+	ranges  *rangeQueue
+	keyless *keylessList
 	// chunks wait for the poller to give them a place among the changes.
 	chunks chan readyChunk
 	tasks  chan batch.Task
@@ -79,44 +93,40 @@ type Loader struct {
 // New describes the tables that are to be loaded.
 func New(ctx context.Context, config Config) (*Loader, error) {
 	s := &Loader{
-		config: config, limiter: rate.NewLimiter(rate.Inf, 0), ranges: newRangeQueue(),
+		config: config, limiter: rate.NewLimiter(rate.Inf, 0), loading: map[*batch.Table]*load{}, ranges: newRangeQueue(), keyless: newKeylessList(),
 		chunks: make(chan readyChunk, config.Connections), tasks: make(chan batch.Task),
 	}
 	if config.RowsPerSecond > 0 {
 		s.limiter = rate.NewLimiter(rate.Limit(config.RowsPerSecond), s.mostChunkRows())
 	}
+	s.taken.Store(int64(config.State.Requests))
 
-	var loads []*load
+	var tables []*batch.Table
 	for _, t := range config.Tables {
 		entry := config.State.Tables[t.Entry]
 		if entry.Snapshot != nil || s.mayNeedRecount(t, entry) {
-			loads = append(loads, &load{table: t, found: entry.Snapshot})
+			tables = append(tables, t)
 		}
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(config.Connections)
-	for _, l := range loads {
-		group.Go(func() error { return l.table.SnapshotError(s.describe(ctx, l)) })
-	}
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
-
-	for _, l := range loads {
-		l.rowSize = config.Sizes.Of(l.source)
-		if l.found != nil {
+		if entry.Snapshot != nil {
 			s.unfinished.Add(1)
 		}
-		if len(l.source.KeyColumns) == 0 {
-			s.keyless = append(s.keyless, s.newKeylessLoad(l))
-			continue
-		}
-		s.keyed = append(s.keyed, l)
-		if !l.found.Began.Less(l.table.Start.Needs()) {
-			s.after = lsn.Max(s.after, l.found.Began)
+		if entry.Snapshot != nil && !entry.Snapshot.Began.Less(t.Start.Needs()) {
+			s.after = lsn.Max(s.after, entry.Snapshot.Began)
 		}
 	}
-	return s, nil
+	s.found = make([]*load, len(tables))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(config.Connections)
+	for i, t := range tables {
+		group.Go(func() error {
+			source, err := s.describeRows(ctx, t)
+			if err == nil {
+				s.found[i], err = s.newLoad(ctx, t, source, config.State.Tables[t.Entry].Snapshot)
+			}
+			return t.SnapshotError(err)
+		})
+	}
+	return s, group.Wait()
 }
 
 // Describe returns the Source that reads a table's rows, or says why they cannot be.
@@ -131,49 +141,71 @@ func Describe(ctx context.Context, server Server, changes *sqlserver.Source) (*s
 	return server.DescribeTable(ctx, changes)
 }
 
-func (s *Loader) describe(ctx context.Context, l *load) (err error) {
-	if l.source, err = Describe(ctx, s.config.Server, l.table.Source); err != nil {
-		return err
+func (s *Loader) describeRows(ctx context.Context, t *batch.Table) (*sqlserver.Source, error) {
+	source, err := Describe(ctx, s.config.Server, t.Source)
+	if err == nil && len(source.KeyColumns) != len(t.Source.KeyColumns) {
+		return nil, sqlserver.ErrSchemaChanged
 	}
-	if len(l.source.KeyColumns) != len(l.table.Source.KeyColumns) {
-		return sqlserver.ErrSchemaChanged
-	}
+	return source, err
+}
+
+// newLoad is given no snapshot for rows that are read on their own, by a recount or a repair.
+func (s *Loader) newLoad(ctx context.Context, t *batch.Table, source *sqlserver.Source, found *checkpoint.Snapshot) (_ *load, err error) {
+	l := &load{table: t, whole: source, source: source, found: found}
 	options := s.config.Format
-	options.Stream = l.table.Encoder.Info.Stream
-	if l.found != nil {
-		options.Stream.Pass = string(l.found.Start().Append(nil, l.found.Epoch))
+	options.Stream = resume.Stream(t.Encoder.Info.Stream, checkpoint.Table{Snapshot: found, Replay: t.Encoder.Info.Stream.Replay})
+	switch {
+	case found == nil:
+	case found.Where != "":
+		l.source = source.Where(found.Where)
+	default:
+		options.Stream.Pass = string(found.Start().Append(nil, found.Epoch))
 	}
 	if l.encoder, err = format.NewTable(l.source, s.config.State.Epoch, options); err != nil {
-		return err
+		return nil, err
 	}
-	l.total, err = s.config.Server.CountRows(ctx, l.source)
-	return err
+	if found != nil {
+		l.total, err = s.config.Server.CountRows(ctx, l.source)
+	}
+	return l, err
 }
 
 // Start sets the reading going. It must be called before any change is read.
 func (s *Loader) Start(ctx context.Context, batches *batch.Batcher) {
-	for _, l := range s.keyed {
-		s.announce(l)
-		for _, remaining := range l.found.Remaining {
-			s.ranges.append(pendingRange{load: l, rows: remaining})
-		}
+	for _, l := range s.found {
+		s.start(batches, l, s.config.Now)
 	}
-	if len(s.keyed) > 0 {
-		s.config.Go(func() { s.fail(ctx, s.cutChunks(ctx)) })
-	}
+	s.found = nil
+	s.config.Go(func() { s.fail(ctx, s.cutChunks(ctx)) })
+	s.config.Go(func() { s.fail(ctx, s.loadKeyless(ctx, batches.Next)) })
+	s.config.Go(func() { s.fail(ctx, s.serveRequests(ctx, batches.Next)) })
+}
 
-	for _, k := range s.keyless {
-		if k.recount != nil {
-			batches.Watch(k.load.table, k.recount.see)
+// start hands a load to the goroutine that reads its kind of table, in place of any that the table has. now is the server's time.
+func (s *Loader) start(batches *batch.Batcher, l *load, now time.Time) {
+	l.rowSize = s.config.Sizes.Of(l.source)
+	if l.found != nil {
+		if replaced := s.loading[l.table]; replaced != nil {
+			replaced.dropped.Store(true)
 		}
+		s.loading[l.table] = l
+		s.unfinished.Store(int64(len(s.loading)))
+		s.announce(l)
 	}
-	if len(s.keyless) > 0 {
-		s.config.Go(func() { s.fail(ctx, s.loadKeyless(ctx, batches.Next)) })
+	if len(l.source.KeyColumns) == 0 {
+		s.startKeyless(batches, l, now)
+		return
+	}
+	for _, remaining := range l.found.Remaining {
+		s.ranges.append(pendingRange{load: l, rows: remaining})
 	}
 }
 
-// Loaded reports whether every snapshot has been added whole. Any goroutine may ask.
-func (s *Loader) Loaded() bool { return s.unfinished.Load() == 0 }
+// Loaded reports whether every snapshot has been added whole, and every request that the session found has been taken. Any goroutine may ask.
+func (s *Loader) Loaded() bool {
+	// In this order, since taking a request first starts its snapshot.
+	return s.taken.Load() >= int64(s.config.Waiting) && s.unfinished.Load() == 0
+}
 
 // Tasks has those that may run between any two others.
 func (s *Loader) Tasks() <-chan batch.Task { return s.tasks }

@@ -33,7 +33,7 @@ func (c *Client) Platform(ctx context.Context) (platform Platform, err error) {
 		platform.MayBeSilent = field[int64](r, 1) == azureSQLDatabase || field[int64](r, 2) == 1
 		return nil
 	})
-	if _, refused := errors.AsType[statementError](err); err != nil && !refused {
+	if err != nil && !Refused(err) {
 		return platform, err
 	}
 
@@ -44,7 +44,7 @@ func (c *Client) Platform(ctx context.Context) (platform Platform, err error) {
 		}
 		return nil
 	})
-	if _, refused := errors.AsType[statementError](err); refused {
+	if Refused(err) {
 		return platform, nil
 	}
 	return platform, err

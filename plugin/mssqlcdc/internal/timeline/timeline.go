@@ -83,6 +83,12 @@ func (t *Timeline) Head(ctx context.Context) (window.Point, error) {
 	return t.Point(ctx, head)
 }
 
+// Newest returns the max LSN.
+func (t *Timeline) Newest(ctx context.Context) (lsn.LSN, error) {
+	head, _, err := t.server.Head(ctx, lsn.Last)
+	return head.LSN, err
+}
+
 // Between returns the first `limit` commits from `from` to `to`.
 func (t *Timeline) Between(ctx context.Context, from, to lsn.LSN, limit int) ([]window.Point, error) {
 	commits, err := t.server.Commits(ctx, from, to, limit)
