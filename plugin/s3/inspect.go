@@ -68,8 +68,7 @@ func (o *output) checkOwner(ctx context.Context, owner link.Owner, table *change
 	if held == nil {
 		return err
 	}
-	if held.Checkpoint == owner.Checkpoint || held.sameSource(claimOf(owner, "")) {
-		return nil
-	}
-	return o.owners.foreign(table, *held)
+	// Only a running input can tell whether the other checkpoint has a reader.
+	notReading := func(context.Context, string) (bool, error) { return false, nil }
+	return o.owners.refuseForeign(ctx, table, *held, sink.Claimant{Owner: owner, IsReading: notReading})
 }

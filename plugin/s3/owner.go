@@ -3,10 +3,10 @@ package s3
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"path"
-	"strings"
 	"sync"
 	"time"
 
@@ -40,9 +40,8 @@ func claimOf(owner link.Owner, position string) claim {
 	return claim{owner.Checkpoint, owner.Key, owner.Server, owner.Database, position[:min(epochDigits, len(position))]}
 }
 
-// sameSource holds for the checkpoint that follows a lost one.
-func (c claim) sameSource(other claim) bool {
-	return c.Key == other.Key && strings.EqualFold(c.Server, other.Server) && strings.EqualFold(c.Database, other.Database)
+func (c claim) owner() link.Owner {
+	return link.Owner{Checkpoint: c.Checkpoint, Key: c.Key, Server: c.Server, Database: c.Database}
 }
 
 // ownerFiles keeps a second pipeline out of a table's folder.
@@ -138,28 +137,31 @@ func (f *ownerFiles) claimFolder(ctx context.Context, o *object, own claim) erro
 }
 
 func (f *ownerFiles) checkTakeover(ctx context.Context, o *object, held, own claim) error {
-	if !held.sameSource(own) {
-		return f.foreign(o.table, held)
+	if err := f.refuseForeign(ctx, o.table, held, sink.Claimant{Owner: own.owner(), IsReading: o.input.IsReading}); err != nil {
+		return err
 	}
-	reading, err := o.input.IsReading(ctx, held.Checkpoint)
-	switch {
-	case err != nil:
-		return sink.Fail(o.table, "", fmt.Errorf("cannot tell whether the pipeline that wrote its folder still runs: %w", err))
-	case reading:
-		return f.foreign(o.table, held)
-	case own.Epoch < held.Epoch:
+	if own.Epoch < held.Epoch {
 		return sink.Refuse(o.table, "", fmt.Errorf("%s has rows of an earlier checkpoint at higher positions, so queries would prefer them to the new ones; "+
 			"move that folder away, or choose another %s", f.bucket.url(folderOf(f.prefix, o.table)), fieldPrefix))
-	case !o.table.Stream.FromSnapshot:
+	}
+	if !o.table.Stream.FromSnapshot {
 		f.log.Warnf("%s: a new checkpoint goes on in its folder without a snapshot, so changes may be missing between the old one's and these.", o.table)
 	}
 	return nil
 }
 
-func (f *ownerFiles) foreign(table *change.Table, held claim) *sink.Error {
-	return sink.Refuse(table, "", fmt.Errorf("another pipeline writes its folder: the one with checkpoint_key %s, for the database %s on %s. "+
-		"Give this one its own %s. To hand the table over, stop the other and delete %s, or the whole folder if its rows are of another server",
-		held.Key, held.Database, held.Server, fieldPrefix, f.bucket.url(f.keyOf(table))))
+func (f *ownerFiles) refuseForeign(ctx context.Context, table *change.Table, held claim, claimant sink.Claimant) error {
+	// A history needs no snapshot to be taken over: a replay with a memory cache has a new checkpoint each time.
+	claimant.FromSnapshot = true
+	_, err := sink.Holder{Owner: held.owner()}.Claim(ctx, claimant)
+	if _, foreign := errors.AsType[*sink.ForeignError](err); foreign {
+		return sink.Refuse(table, "", fmt.Errorf("%w. Give this one its own %s. To hand the table over, stop the other and delete %s, "+
+			"or the whole folder if its rows are of another server", err, fieldPrefix, f.bucket.url(f.keyOf(table))))
+	}
+	if err != nil {
+		return sink.Fail(table, "", err)
+	}
+	return nil
 }
 
 // read returns nil if there is no file, or the login may not see it. AWS tells those apart only to a login that may list the bucket.

@@ -53,6 +53,6 @@ func TestS3RefusesTheSameTableOfASecondServer(t *testing.T) {
 	require.Zero(t, runWithStore(t, first.Pipeline(snapshot), store, s3Output(store)).Wait())
 	written := store.Keys()
 
-	awaitLogged(t, runWithStore(t, second.Pipeline(snapshot), store, s3Output(store)), "another pipeline writes its folder")
+	awaitLogged(t, runWithStore(t, second.Pipeline(snapshot), store, s3Output(store)), "another pipeline feeds it")
 	assert.Equal(t, written, store.Keys())
 }

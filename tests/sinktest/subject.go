@@ -24,6 +24,8 @@ type Subject struct {
 	Start func(t *testing.T) Target
 	// IsReplica tells that the destination has only the current rows. Any other has every message.
 	IsReplica bool
+	// DropsNotices is for one that has every row's message, and no others.
+	DropsNotices bool
 	// HasOwners tells that it refuses a second pipeline, and KeepsReceipts that it is a link.Destination.
 	HasOwners, KeepsReceipts bool
 }

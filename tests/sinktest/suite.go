@@ -178,6 +178,10 @@ func testNotices(r *trial) {
 		assert.Equal(r.t, []string{"2=b"}, r.rows(table))
 		return
 	}
+	if r.subject.DropsNotices {
+		assert.Len(r.t, r.target.Read(table), 3)
+		return
+	}
 	var ops []change.Op
 	for _, record := range r.target.Read(table) {
 		ops = append(ops, record.Op)

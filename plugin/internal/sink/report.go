@@ -24,7 +24,7 @@ func Name(output string, resources *service.Resources) string {
 }
 
 // Reporting returns an output that tells each batch's input how its write went, through Block and Unblock.
-// If a batch comes back whole after RejectFrom, the output gets only the rejected part.
+// If the messages ahead of a RejectFrom come back, the output does not get them again.
 func Reporting(name string, output service.BatchOutput, log *service.Logger) service.BatchOutput {
 	return &reporter{name: name, output: output, log: log}
 }

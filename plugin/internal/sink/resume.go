@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"iter"
 	"sync"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
@@ -22,70 +23,83 @@ type partialWrite struct {
 func (e *partialWrite) Error() string { return e.cause.Error() }
 func (e *partialWrite) Unwrap() error { return e.cause }
 
-// resumer passes over the written part of a batch that comes back whole, as it does behind a mapping that drops messages.
-// Otherwise each attempt would repeat that part, and an endpoint that allows 100 requests a minute would never get the 101st.
+// resumer passes over the written part of a rejected batch. The input sends that again behind a mapping that drops
+// messages, where it cannot tell which one failed. Each attempt would repeat requests, lines in a file and dead letters.
 type resumer struct {
-	// mu guards last.
-	mu   sync.Mutex
-	last progress
+	// mu guards written, which is replaced and never changed.
+	mu      sync.Mutex
+	written map[digest]bool
 }
 
-// progress is how far the batch with a digest has got.
-type progress struct {
-	digest  [sha256.Size]byte
-	written int
-}
+// digest tells a message from every other.
+type digest [sha256.Size]byte
 
 func (r *resumer) write(ctx context.Context, output service.BatchOutput, batch service.MessageBatch) error {
-	done := r.take(batch)
+	done := r.countWritten(batch)
+	if done == len(batch) {
+		// The next batch may have more of the written part.
+		return nil
+	}
 	err := output.WriteBatch(ctx, batch[done:])
 	if err == nil {
+		r.keep(nil)
 		return nil
 	}
 	if partial, ok := errors.AsType[*partialWrite](err); ok {
 		done += partial.written
 		err = RejectFrom(batch, done, partial.cause)
 	}
-	if done > 0 {
-		r.keep(batch, done)
-	}
+	r.keep(batch[:done])
 	return err
 }
 
-// take returns how many of a batch's messages were written by the attempt before, and forgets that.
-func (r *resumer) take(batch service.MessageBatch) int {
+// countWritten returns how many messages at the start of a batch have been written.
+func (r *resumer) countWritten(batch service.MessageBatch) (count int) {
 	r.mu.Lock()
-	last := r.last
-	r.last = progress{}
+	written := r.written
 	r.mu.Unlock()
-	if last.written == 0 {
+	if len(written) == 0 {
 		return 0
 	}
-	digest, distinct := digestOf(batch)
-	if !distinct || digest != last.digest {
-		return 0
+	for each := range digests(batch) {
+		if !written[each] {
+			break
+		}
+		count++
 	}
-	return last.written
+	return count
 }
 
-func (r *resumer) keep(batch service.MessageBatch, written int) {
-	digest, _ := digestOf(batch)
+func (r *resumer) keep(messages service.MessageBatch) {
+	var written map[digest]bool
+	if len(messages) > 0 {
+		written = make(map[digest]bool, len(messages))
+	}
+	for each := range digests(messages) {
+		written[each] = true
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.last = progress{digest, written}
+	r.written = written
 }
 
-// digestOf reports false if a message has no position, since a batch of other changes could then look the same.
-func digestOf(batch service.MessageBatch) (digest [sha256.Size]byte, distinct bool) {
-	hash := sha256.New()
-	for _, message := range batch {
-		body, err := message.AsBytes()
-		if err != nil || positionOf(message) == "" {
-			return digest, false
+// digests ends at the first message that has no position, since another change could look the same.
+func digests(batch service.MessageBatch) iter.Seq[digest] {
+	return func(yield func(digest) bool) {
+		// A processor can make several equal messages of one change.
+		seen := map[digest]int{}
+		for _, message := range batch {
+			body, err := message.AsBytes()
+			if err != nil || positionOf(message) == "" {
+				return
+			}
+			schema, _ := message.MetaGet(change.MetaDatabaseSchema)
+			table, _ := message.MetaGet(change.MetaTable)
+			content := digest(sha256.Sum256(fmt.Appendf(nil, "%q %q %q %x", schema, table, link.OriginOf(message), sha256.Sum256(body))))
+			seen[content]++
+			if !yield(sha256.Sum256(fmt.Append(content[:], seen[content]))) {
+				return
+			}
 		}
-		schema, _ := message.MetaGet(change.MetaDatabaseSchema)
-		table, _ := message.MetaGet(change.MetaTable)
-		fmt.Fprintf(hash, "%q %q %q %d %s", schema, table, link.OriginOf(message), len(body), body)
 	}
-	return [sha256.Size]byte(hash.Sum(nil)), true
 }

@@ -111,7 +111,7 @@ func (o *limitedOutput) WriteBatch(_ context.Context, batch service.MessageBatch
 	return nil
 }
 
-func TestBatchThatComesBackWholeGoesOnWhereItFailed(t *testing.T) {
+func TestBatchThatComesBackGoesOnWhereItFailed(t *testing.T) {
 	batchOf := func(origins ...string) (batch service.MessageBatch) {
 		for _, origin := range origins {
 			message := service.NewMessage([]byte("{}"))
@@ -129,11 +129,14 @@ func TestBatchThatComesBackWholeGoesOnWhereItFailed(t *testing.T) {
 	}
 	assert.Equal(t, 3, rejected("1", "2", "3", "4", "5"))
 	assert.Equal(t, 1, rejected("1", "2", "3", "4", "5"))
-	require.NoError(t, output.WriteBatch(t.Context(), batchOf("1", "2", "3", "4", "5")))
+	require.NoError(t, output.WriteBatch(t.Context(), batchOf("1", "2", "3")))
+	require.NoError(t, output.WriteBatch(t.Context(), batchOf("4", "5")))
 	assert.Equal(t, 5, inner.written)
 
 	assert.Equal(t, 1, rejected("1", "2", "3"))
 	assert.Equal(t, 1, rejected("4", "5", "6"), "equal bodies of other changes")
+	assert.Equal(t, 3, rejected("7", "7", "7", "7", "7"))
+	assert.Equal(t, 1, rejected("7", "7", "7", "7", "7"), "equal parts of one change")
 	assert.Equal(t, 1, rejected("", "", ""))
 	assert.Equal(t, 1, rejected("", "", ""), "nothing says that these are the same changes")
 }
