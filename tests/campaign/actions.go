@@ -150,6 +150,6 @@ func (s *schedule) backUpOrRestore() bool {
 	for _, t := range s.source.tables {
 		s.restore.stored[t.name] = s.cache.position(t.name)
 	}
-	s.restore.undone, s.restore.rewrites = s.source.restore()
+	s.restore.undone = s.source.restore()
 	return true
 }

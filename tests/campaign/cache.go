@@ -107,6 +107,7 @@ type checkpoint struct {
 		Table, Instance, LSN, Delivered string
 		CommitTime                      string `json:"commit_time"`
 		Snapshot                        *struct{}
+		Recounting                      bool
 	}
 	OpenWindows []string `json:"open_windows"`
 }
@@ -122,7 +123,7 @@ func parseCheckpoint(text string) (parsed checkpoint) {
 // isAt needs the commit's time too, since a restore reuses LSNs.
 func (c checkpoint) isAt(lsn string, committed time.Time) bool {
 	for _, t := range c.Tables {
-		if t.LSN != lsn || t.CommitTime != committed.Format(time.RFC3339Nano) || t.Delivered != "all" || t.Snapshot != nil {
+		if t.LSN != lsn || t.CommitTime != committed.Format(time.RFC3339Nano) || t.Delivered != "all" || t.Snapshot != nil || t.Recounting {
 			return false
 		}
 	}

@@ -4,8 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"maps"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
@@ -13,6 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/binary"
 )
 
 const quickSet = 60
@@ -25,9 +25,8 @@ var (
 )
 
 func TestCampaign(t *testing.T) {
-	binary := filepath.Join(t.TempDir(), "connect")
-	output, err := exec.Command("go", "build", "-o", binary, "../../cmd/connect").CombinedOutput()
-	require.NoError(t, err, "%s", output)
+	connect, err := binary.Build(t.TempDir())
+	require.NoError(t, err)
 
 	var mu sync.Mutex
 	total := Tally{}
@@ -36,13 +35,14 @@ func TestCampaign(t *testing.T) {
 	for seed := *first; seed < *first+*schedules; seed++ {
 		for range *repeats {
 			running.Go(func() error {
-				tally, err := Run(binary, seed)
+				tally, err := Run(connect, seed)
 				mu.Lock()
 				defer mu.Unlock()
 				for name, count := range tally {
 					total[name] += count
 				}
-				if total["schedules"]++; err != nil {
+				total["schedules"]++
+				if err != nil {
 					t.Errorf("seed %d failed: %v\nTo run it again: make soak SOAK_FLAGS='-seed %[1]d -schedules 1 -repeat 30'", seed, err)
 				}
 				return nil

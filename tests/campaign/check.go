@@ -9,10 +9,12 @@ import (
 // evidence is what was committed, what was done to the server, and what was delivered.
 // LSNs are in the text form, whose order is theirs.
 type evidence struct {
-	config   config
-	start    string
-	tables   []*table
-	history  []transaction
+	config  config
+	start   string
+	tables  []*table
+	history []transaction
+	// keptFrom has, for each table, the LSN from which the server still has its changes.
+	keptFrom map[string]string
 	causes   map[string][]cause
 	restore  *restore
 	received []message
@@ -28,8 +30,6 @@ type restore struct {
 	fork   string
 	kept   int
 	undone []transaction
-	// rewrites is false if nothing had been captured or enabled since the backup.
-	rewrites bool
 	// These say how far delivery, the stops and each table's checkpoint had got.
 	receivedBefore, stopsBefore int
 	stored                      map[string]string
@@ -53,8 +53,11 @@ func (e evidence) undone() []transaction {
 // nothingIsInvented compares each message with the change that it reports, value for value.
 func (e evidence) nothingIsInvented() error {
 	written, removed := map[identity]change{}, map[identity]change{}
+	// touched has the rows that changes have had, at no LSN. Only those may be counted again.
+	touched := map[identity]row{}
 	for _, tx := range slices.Concat(e.undone(), e.history) {
 		for _, c := range tx.changes {
+			touched[identity{"", c.table, c.before.version()}], touched[identity{"", c.table, c.after.version()}] = c.before, c.after
 			if c.after != nil {
 				written[identity{tx.lsn, c.table, c.after.version()}] = c
 			}
@@ -77,6 +80,9 @@ func (e evidence) nothingIsInvented() error {
 			right = m.After.equal(e.table(m.table()).versions[id.version])
 		case "delete":
 			right = m.Before.equal(removed[id].before)
+			if m.AllCopies {
+				right = e.table(m.table()).key == noKey && m.Before.equal(touched[identity{"", id.table, id.version}])
+			}
 		default:
 			c := written[id]
 			right = m.After.equal(c.after) && (e.config.isNet() || e.describes(m, c))
@@ -96,7 +102,7 @@ func (e evidence) describes(m message, c change) bool {
 			changed = append(changed, name)
 		}
 	}
-	if e.config.mode != "all_with_old" {
+	if e.config.mode != "all_with_old" && e.table(c.table).key != noKey {
 		c.before = nil
 	}
 	slices.Sort(changed)
@@ -108,15 +114,15 @@ func (e evidence) table(name string) *table {
 	return e.tables[slices.IndexFunc(e.tables, func(t *table) bool { return t.name == name })]
 }
 
-// positionsAreUnique leaves out rows of snapshots and net changes, which a repeat may read anew.
+// positionsAreUnique leaves out the keyed rows of snapshots and net changes, which a repeat may read anew.
 func (e evidence) positionsAreUnique() error {
 	seen := map[string]string{}
 	for _, m := range e.received {
-		if m.row() == nil || m.Op == "read" || e.config.isNet() {
+		if m.row() == nil || e.config.isNet() || m.Op == "read" && m.Key != nil {
 			continue
 		}
 		place := m.Table + m.Key.id() + m.Position
-		if other, taken := seen[place]; taken && other != m.String() && !e.hasUnseenRestore(e.table(m.table())) {
+		if other, taken := seen[place]; taken && other != m.String() {
 			return fmt.Errorf("%s and %s share the position %s", other, m, m.Position)
 		}
 		seen[place] = m.String()
@@ -135,7 +141,9 @@ func (e evidence) everyChangeArrivesInOrder() error {
 	}
 	arrivals := map[delivery]int{}
 	for i, m := range slices.Backward(e.received) {
-		arrivals[delivery{identity{m.LSN, m.table(), m.row().version()}, m.Op}] = i
+		if !m.AllCopies {
+			arrivals[delivery{identity{m.LSN, m.table(), m.row().version()}, m.Op}] = i
+		}
 	}
 
 	owed, ofEarlierCommits := e.owed(), -1

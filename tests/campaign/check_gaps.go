@@ -22,7 +22,7 @@ func (e evidence) gapsHaveCauses() error {
 	wasLost := func(table, lsn string) bool {
 		return slices.ContainsFunc(e.causes[table], func(c cause) bool { return lsn < c.below })
 	}
-	rewritten := e.restore != nil && e.restore.rewrites
+	rewritten := e.restore != nil
 	for i, reason := range e.stops {
 		if named := gapStop.FindStringSubmatch(reason); named == nil || !wasLost(named[1], named[2]) && (!rewritten || i < e.restore.stopsBefore) {
 			return fmt.Errorf("nothing had passed the position when a reader stopped with: %s", reason)
@@ -33,24 +33,27 @@ func (e evidence) gapsHaveCauses() error {
 		case m.Op != "gap", rewritten && i >= e.restore.receivedBefore:
 		case m.Reason == "rewritten" || !wasLost(m.table(), m.Lost.From):
 			return fmt.Errorf("nothing had passed the position, yet there is a %v", m)
-		case e.config.recovery == "skip" && !wasLost(m.table(), m.Lost.To):
+		case !wasLost(m.table(), m.Lost.To):
 			return fmt.Errorf("changes that the server still had were skipped in the %v", m)
 		}
 	}
 	return nil
 }
 
+// restoreIsReported holds also for a restore that undid nothing that was captured, since a snapshot may have shown more.
 func (e evidence) restoreIsReported() error {
-	undone := e.undone()
+	if e.restore == nil {
+		return nil
+	}
 	for _, t := range e.tables {
-		if len(undone) > 0 && undone[0].lsn != "" && undone[0].lsn <= e.restore.stored[t.name] && e.gaps(t.name, e.restore.receivedBefore) == nil {
-			return fmt.Errorf("the restore undid the checkpoint of %s, at %s, and no gap was reported", t.name, e.restore.stored[t.name])
+		if !slices.ContainsFunc(e.gaps(t.name, e.restore.receivedBefore), func(gap message) bool { return gap.Reason == "rewritten" }) {
+			return fmt.Errorf("the database was restored, and no gap of %s says so", t.name)
 		}
 	}
 	return nil
 }
 
-// owed returns a test for the changes that must arrive: those from the start on that lie in no reported gap.
+// owed returns a test for the changes that must arrive: those from the start on that the server still has, or that lie in no reported gap.
 func (e evidence) owed() func(table, lsn string) bool {
 	gaps := map[string][]message{}
 	for _, t := range e.tables {
@@ -68,6 +71,7 @@ func (e evidence) owed() func(table, lsn string) bool {
 		}
 	}
 	return func(table, lsn string) bool {
-		return lsn >= e.start && !slices.ContainsFunc(gaps[table], func(gap message) bool { return gap.Lost.From <= lsn && lsn <= gap.Lost.To })
+		inGap := slices.ContainsFunc(gaps[table], func(gap message) bool { return gap.Lost.From <= lsn && lsn <= gap.Lost.To })
+		return lsn >= e.start && (lsn >= e.keptFrom[table] || !inGap)
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin"
 )
 
 // config is what all readers of a schedule have in common.
@@ -16,6 +18,7 @@ type config struct {
 	standby   bool
 	// largeValues makes transactions of several MB, which do not fit one page.
 	largeValues bool
+	seqvals     standin.Seqvals
 }
 
 func newConfig(random *rand.Rand) config {
@@ -27,6 +30,7 @@ func newConfig(random *rand.Rand) config {
 		inFlight:    pick(random, 1, 1, 1, 1, 4),
 		standby:     random.IntN(4) == 0,
 		largeValues: random.IntN(40) == 0,
+		seqvals:     pick(random, standin.SeqvalsShared, standin.SeqvalsInterleaved, standin.SeqvalsInOrder),
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/binary"
 )
 
 // The reasons for which a reader may exit with 1, given the fault.
@@ -26,9 +28,9 @@ var (
 
 // readers supervises the connect processes: one, or two if there is a standby.
 type readers struct {
-	binary, dir string
-	random      *rand.Rand
-	schedule    *schedule
+	connect, dir string
+	random       *rand.Rand
+	schedule     *schedule
 
 	startFrom, onGap string
 	running          []*process
@@ -38,6 +40,7 @@ type readers struct {
 	excuses []*regexp.Regexp
 	// gapStops has the reason of each exit with 3.
 	gapStops []string
+	raced    atomic.Bool
 }
 
 type process struct {
@@ -50,10 +53,10 @@ type process struct {
 	exited   chan struct{}
 }
 
-func newReaders(binary string, random *rand.Rand, s *schedule) *readers {
+func newReaders(connect string, random *rand.Rand, s *schedule) *readers {
 	dir, err := os.MkdirTemp("", "campaign")
 	must(err)
-	r := &readers{binary: binary, dir: dir, random: random, schedule: s, onGap: s.config.recovery, excuses: []*regexp.Regexp{cacheFailed}}
+	r := &readers{connect: connect, dir: dir, random: random, schedule: s, onGap: s.config.recovery, excuses: []*regexp.Regexp{cacheFailed}}
 	if s.config.largeValues {
 		r.excuse(orderInDoubt)
 	}
@@ -65,7 +68,8 @@ func newReaders(binary string, random *rand.Rand, s *schedule) *readers {
 
 func (r *readers) start(startFrom string) {
 	r.startFrom = startFrom
-	if r.running = append(r.running, r.spawn()); r.schedule.config.standby {
+	r.running = append(r.running, r.spawn())
+	if r.schedule.config.standby {
 		r.running = append(r.running, r.spawn())
 	}
 }
@@ -80,7 +84,8 @@ func (r *readers) spawn() *process {
 
 	path := filepath.Join(r.dir, p.name+".yaml")
 	must(os.WriteFile(path, fmt.Appendf(nil, pipelineFile, s.source.readerURL(), fields, s.cache.listener.Addr(), s.sink.server.URL), 0o600))
-	p.Cmd = exec.Command(r.binary, "run", path)
+	p.Cmd = exec.Command(r.connect, "run", path)
+	p.Env = append(os.Environ(), "AWS_EC2_METADATA_DISABLED=true", binary.Env)
 	output, err := p.StdoutPipe()
 	must(err)
 	p.Stderr = p.Stdout
@@ -95,6 +100,9 @@ func (r *readers) follow(p *process, output io.Reader) {
 		line := lines.Text()
 		if strings.Contains(line, "reading the capture instance") || strings.Contains(line, "Taking over") {
 			r.active.Store(p)
+		}
+		if binary.ReportsRace(line) {
+			r.raced.Store(true)
 		}
 		if !strings.HasPrefix(line, "level=") {
 			p.lastLine = line
@@ -133,7 +141,8 @@ func (r *readers) judge(p *process) {
 func (r *readers) excuse(reason *regexp.Regexp) { r.excuses = append(r.excuses, reason) }
 
 func (r *readers) expectMissingInstance() {
-	if r.excuse(nothingToRead); slices.ContainsFunc(r.running, func(p *process) bool { return p.failsGaps }) {
+	r.excuse(nothingToRead)
+	if slices.ContainsFunc(r.running, func(p *process) bool { return p.failsGaps }) {
 		r.excuse(instanceGone)
 	}
 }

@@ -49,11 +49,15 @@ func must(err error) {
 }
 
 // Run runs one schedule. An error has its whole story.
-func Run(binary string, seed uint64) (tally Tally, err error) {
+func Run(connect string, seed uint64) (tally Tally, err error) {
 	s := &schedule{random: rand.New(rand.NewPCG(seed, 0)), journal: &journal{began: time.Now(), tally: Tally{}}, trap: &trap{}, causes: map[string][]cause{}}
 	defer func() {
 		switch ended := recover().(type) {
 		case nil:
+			// By now every reader has exited, and all that it wrote has been read.
+			if s.readers.raced.Load() {
+				err = fmt.Errorf("a reader has a data race\n%s", s.journal)
+			}
 		case failure:
 			err = fmt.Errorf("%w\n%s", ended.error, s.journal)
 		default:
@@ -63,18 +67,20 @@ func Run(binary string, seed uint64) (tally Tally, err error) {
 	}()
 
 	s.config = newConfig(s.random)
+	s.journal.note("%+v", s.config)
 	s.source = newSource(s.random, s.config, s.trap, s.journal)
 	defer s.source.close()
 	s.cache = newCache(s.trap, s.journal)
 	defer s.cache.close()
 	s.sink = newSink(s.trap, s.journal)
 	defer s.sink.close()
-	s.readers = newReaders(binary, rand.New(rand.NewPCG(seed, 1)), s)
+	s.readers = newReaders(connect, rand.New(rand.NewPCG(seed, 1)), s)
 	defer s.readers.close()
 
 	s.begin()
 	for range 4 + s.random.IntN(12) {
-		if s.step(); s.random.IntN(10) == 0 {
+		s.step()
+		if s.random.IntN(10) == 0 {
 			s.settle()
 		}
 	}
@@ -146,15 +152,20 @@ func (s *schedule) settle() {
 }
 
 func (s *schedule) evidence() evidence {
+	keptFrom := map[string]string{}
+	for _, t := range s.source.tables {
+		keptFrom[t.name] = s.source.keptFrom(t)
+	}
 	return evidence{
 		config: s.config, start: s.start, tables: s.source.tables, history: s.source.history,
-		causes: s.causes, restore: s.restore, received: s.sink.messages(), stops: s.readers.gapStops,
+		keptFrom: keptFrom, causes: s.causes, restore: s.restore, received: s.sink.messages(), stops: s.readers.gapStops,
 	}
 }
 
 func (s *schedule) await(what string, holds func() bool) {
 	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
-		if s.readers.tend(); time.Now().After(deadline) {
+		s.readers.tend()
+		if time.Now().After(deadline) {
 			must(errors.New("waited in vain for " + what))
 		}
 	}

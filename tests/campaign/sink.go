@@ -20,6 +20,7 @@ type message struct {
 	Op, Table, LSN, Position, Began, Reason string
 	Key, Before, After                      row
 	Changed                                 []string
+	AllCopies                               bool `json:"all_copies"`
 	Lost                                    struct{ From, To string }
 }
 
@@ -28,6 +29,9 @@ func (m message) table() string { return strings.TrimPrefix(m.Table, "dbo.") }
 func (m message) String() string {
 	if m.Op == "gap" {
 		return fmt.Sprintf("gap %s %s %v", m.table(), m.Reason, m.Lost)
+	}
+	if m.AllCopies {
+		return fmt.Sprintf("delete all %s %s@%s", m.table(), m.row().version(), m.LSN)
 	}
 	return fmt.Sprintf("%s %s %s@%s", m.Op, m.table(), m.row().version(), m.LSN)
 }

@@ -59,7 +59,7 @@ func (m model) clone() *model {
 }
 
 func newSource(random *rand.Rand, c config, trap *trap, journal *journal) *source {
-	server, err := standin.Start(standin.Options{NoTLS: true, CaptureInterval: time.Hour})
+	server, err := standin.Start(standin.Options{NoTLS: true, CaptureInterval: time.Hour, KeyUpdateSeqvals: c.seqvals})
 	must(err)
 	s := &source{server: server, random: random, journal: journal, other: &table{name: "other", key: intKey}, model: model{maxLSN: "0x00"}}
 	s.reconnect()
@@ -149,7 +149,7 @@ func (s *source) transact(hold time.Duration) {
 	if s.random.IntN(12) == 0 {
 		end, changes = "ROLLBACK", nil
 		for i, t := range s.tables {
-			t.rows = before[i].rows
+			t.rows, t.copies = before[i].rows, before[i].copies
 		}
 	}
 	s.exec("%sWAITFOR DELAY '00:00:00.%03d'; %s", text, hold.Milliseconds(), end)
@@ -181,7 +181,8 @@ func (s *source) capture() {
 		var lsn []byte
 		var isTransaction bool
 		must(rows.Scan(&lsn, &s.maxTime, &isTransaction))
-		if s.maxLSN = fmt.Sprintf("0x%X", lsn); isTransaction {
+		s.maxLSN = fmt.Sprintf("0x%X", lsn)
+		if isTransaction {
 			lsns = append(lsns, s.maxLSN)
 		}
 	}
@@ -215,6 +216,11 @@ func (s *source) startOf(instance string) string {
 	return s.lookUp("SELECT start_lsn FROM cdc.change_tables WHERE capture_instance = '%s'", instance)
 }
 
+// keptFrom returns the LSN from which the server still has a table's changes.
+func (s *source) keptFrom(t *table) string {
+	return s.lookUp("SELECT MIN(start_lsn) FROM cdc.change_tables WHERE source_object_id = OBJECT_ID('%s')", t.name)
+}
+
 // next returns a text that sorts right behind an LSN.
 func next(lsn string) string { return lsn + "+" }
 
@@ -224,8 +230,10 @@ func (s *source) enable(t *table, instance string) {
 }
 
 func (s *source) addInstance(t *table, addColumn bool) {
-	if s.serial++; addColumn {
+	s.serial++
+	if addColumn {
 		s.exec("ALTER TABLE %s ADD %s%d int", t.name, addedColumn, s.serial)
+		s.history = append(s.history, transaction{}) // it is captured as a commit without changes
 	}
 	s.enable(t, fmt.Sprintf("dbo_%s_%d", t.name, s.serial))
 }
@@ -248,15 +256,14 @@ func (s *source) backUp() {
 	s.backup = s.clone()
 }
 
-// restore returns the transactions that it undoes, and whether a reader can have seen anything that it undoes.
-func (s *source) restore() (undone []transaction, rewrites bool) {
+// restore returns the transactions that it undoes.
+func (s *source) restore() (undone []transaction) {
 	s.server.AdvanceClock(time.Minute)
 	s.exec("USE master; RESTORE DATABASE shop FROM DISK = 'backup' WITH REPLACE")
 	s.reconnect()
 	undone = s.history[len(s.backup.history):]
-	rewrites = s.maxLSN != s.backup.maxLSN || !slices.EqualFunc(s.tables, s.backup.tables, func(a, b *table) bool { return slices.Equal(a.instances, b.instances) })
 	s.model = *s.backup
-	return undone, rewrites
+	return undone
 }
 
 func (s *source) changesCommitted() (count int) {

@@ -47,6 +47,8 @@ type table struct {
 	types []string
 	// rows are by the number in their id.
 	rows map[int]row
+	// copies says how often a table without a key holds each row.
+	copies map[int]int
 	// versions has every row that was ever committed, also before CDC or a restore.
 	versions map[string]row
 	// instances has the older first.
@@ -74,7 +76,7 @@ func (c change) op() string {
 func (c change) row() row { return message{Before: c.before, After: c.after}.row() }
 
 func newTable(random *rand.Rand, name string, c config) *table {
-	t := &table{name: name, key: pick(random, intKey, intKey, compositeKey, textKey, noKey), rows: map[int]row{}, versions: map[string]row{}}
+	t := &table{name: name, key: pick(random, intKey, intKey, compositeKey, textKey, noKey), rows: map[int]row{}, copies: map[int]int{}, versions: map[string]row{}}
 	if t.key == noKey && c.isNet() {
 		t.key = intKey
 	}
@@ -99,7 +101,7 @@ func (t *table) definition() string {
 }
 
 func (t *table) clone() *table {
-	return &table{t.name, t.key, t.types, maps.Clone(t.rows), t.versions, slices.Clone(t.instances)}
+	return &table{t.name, t.key, t.types, maps.Clone(t.rows), maps.Clone(t.copies), t.versions, slices.Clone(t.instances)}
 }
 
 // edit is the values that a statement sets, as JSON and as T-SQL.
@@ -187,10 +189,20 @@ func (t *table) insert(random *rand.Rand, n, low, high int) (text string, change
 		if t.key == compositeKey {
 			e.setInt("part", 7)
 		}
-		text += fmt.Sprintf("INSERT %s (%s) VALUES (%s); ", t.name, strings.Join(e.names, ", "), strings.Join(e.literals, ", "))
-		t.rows[number], changes = e.values, append(changes, change{after: e.values})
+		if t.key == noKey {
+			t.copies[number] = pick(random, 1, 1, 2, 3)
+		}
+		values := slices.Repeat([]string{"(" + strings.Join(e.literals, ", ") + ")"}, t.count(number))
+		text += fmt.Sprintf("INSERT %s (%s) VALUES %s; ", t.name, strings.Join(e.names, ", "), strings.Join(values, ", "))
+		t.rows[number], changes = e.values, append(changes, t.forEachCopy(number, change{after: e.values})...)
 	}
 	return text, changes
+}
+
+func (t *table) count(number int) int { return max(1, t.copies[number]) }
+
+func (t *table) forEachCopy(number int, c change) []change {
+	return slices.Repeat([]change{c}, t.count(number))
 }
 
 // between returns the numbers of the rows in a range, and the condition for them.
@@ -207,7 +219,7 @@ func (t *table) update(e *edit, low, high int) (text string, changes []change) {
 	for _, number := range numbers {
 		before := t.rows[number]
 		t.rows[number] = e.appliedTo(before)
-		changes = append(changes, change{before: before, after: t.rows[number]})
+		changes = append(changes, t.forEachCopy(number, change{before: before, after: t.rows[number]})...)
 	}
 	return fmt.Sprintf("UPDATE %s SET %s WHERE %s; ", t.name, e.assignments(), condition), changes
 }
@@ -215,7 +227,7 @@ func (t *table) update(e *edit, low, high int) (text string, changes []change) {
 func (t *table) delete(low, high int) (text string, changes []change) {
 	numbers, condition := t.between(low, high)
 	for _, number := range numbers {
-		changes = append(changes, change{before: t.rows[number]})
+		changes = append(changes, t.forEachCopy(number, change{before: t.rows[number]})...)
 		delete(t.rows, number)
 	}
 	return fmt.Sprintf("DELETE %s WHERE %s; ", t.name, condition), changes

@@ -57,7 +57,8 @@ func (t *trap) set(at moment, skip int) <-chan chan<- outcome {
 func (t *trap) clear() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.at = (moment{}); len(t.sprung) > 0 {
+	t.at = moment{}
+	if len(t.sprung) > 0 {
 		<-t.sprung <- goesOn
 	}
 }

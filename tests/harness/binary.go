@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/binary"
 )
 
 // connectPath is set by Main.
@@ -20,10 +22,9 @@ func Main(m *testing.M) {
 	if err != nil {
 		panic(err)
 	}
-	connectPath = filepath.Join(dir, "connect")
 	code := 1
-	if output, err := exec.Command("go", "build", "-o", connectPath, "github.com/benthosmssqlcdc/benthos-mssql-cdc/cmd/connect").CombinedOutput(); err != nil {
-		fmt.Fprintf(os.Stderr, "building connect: %v\n%s", err, output)
+	if connectPath, err = binary.Build(dir); err != nil {
+		fmt.Fprintln(os.Stderr, err)
 	} else {
 		code = RunTests(m)
 	}
@@ -45,7 +46,7 @@ func Connect(t testing.TB, env []string, args ...string) *Process {
 	t.Helper()
 	p := &Process{t: t, command: exec.Command(connectPath, args...), done: make(chan struct{})}
 	p.command.Dir = t.TempDir()
-	p.command.Env = append(append(os.Environ(), "AWS_EC2_METADATA_DISABLED=true"), env...)
+	p.command.Env = append(append(os.Environ(), "AWS_EC2_METADATA_DISABLED=true", binary.Env), env...)
 	p.command.Stdout, p.command.Stderr = &p.Stdout, &p.Stderr
 	require.NoError(t, p.command.Start())
 	go func() {
@@ -54,6 +55,9 @@ func Connect(t testing.TB, env []string, args ...string) *Process {
 	}()
 	t.Cleanup(func() {
 		p.Kill()
+		if binary.ReportsRace(p.Stderr.String()) {
+			t.Error("connect has a data race")
+		}
 		if t.Failed() {
 			// Benthos logs to stdout unless the output is there.
 			stdout := p.Stdout.String()
