@@ -57,7 +57,7 @@ type Table struct {
 	Restored bool
 	// WentBack names the destination whose loss has moved Mark back, until reading goes on from there.
 	WentBack string
-	// Origin is the lowest LSN of the changes sent since the table joined, passed a gap or was reset. It is zero if unknown.
+	// Origin is the lowest LSN of the changes sent since the table joined, passed a gap or was reset ahead. It is zero if unknown.
 	Origin lsn.LSN
 	// Loaded is the LSN at which rows read from the table itself were last sent.
 	Loaded lsn.LSN

@@ -2,6 +2,7 @@ package resume
 
 import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/selector"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/timeline"
@@ -73,6 +74,10 @@ func (d *decision) resetEntry(t *Table, to checkpoint.Mark, reload bool) {
 		entry.Path = ""
 	}
 	d.arrive(t, to)
+	if !t.HasGap() && !t.Was.Position.Less(to.Position) {
+		// Nothing is skipped, so a destination that goes back further is still owed the earlier changes.
+		entry.Origin = lsn.Min(entry.Origin, t.Was.Origin)
+	}
 	if entry.Instance != t.Instance.Name {
 		restartTransaction(entry)
 	}

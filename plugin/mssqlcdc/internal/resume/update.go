@@ -104,16 +104,24 @@ func (d *decision) needsReload(t *Table, newEpoch bool) bool {
 	case t.Moved:
 		// A snapshot that was under way across a gap has missed changes to the rows that it had read.
 		return d.policy.OnGap == Reload || loading
-	case was.WentBack != "" && (loading || !was.Loaded.Less(was.Position.LSN)):
+	case was.WentBack != "" && (loading || mayLackRows(was)):
 		// The destination has lost rows that no change carries.
 		return true
 	case loading:
 		// A pass without a key cannot be resumed, and ranges of another key mean nothing.
 		return keyless || was.Snapshot == nil || !slices.Equal(keyOf(t.Source), was.Snapshot.Key)
 	}
-	// After a crash some changes come again. At new positions they pass for new, and without a key they would count twice.
+	// After a crash, or inside a transaction, some changes come again. At new positions they pass for new, and without a key they would count twice.
 	newPositions := newEpoch || was.Path != "" && was.Path != string(t.Source.Path)
-	return keyless && newPositions && !d.state.Released && d.policy.StartFrom.Snapshot
+	repeats := !d.state.Released || was.Position.Inside()
+	wholeCopy := d.policy.StartFrom.Snapshot || !was.Loaded.IsZero()
+	return keyless && newPositions && repeats && wholeCopy
+}
+
+// mayLackRows reports whether rows read from the table were sent after the last change that an entry counts as delivered.
+// They go out behind the changes of their LSN, so a first snapshot's lie just below the table's origin.
+func mayLackRows(entry checkpoint.Table) bool {
+	return !entry.Loaded.IsZero() && !entry.Loaded.Less(entry.Position.Needs().Prev())
 }
 
 // startSnapshot begins behind everything that has been sent or captured, so that its end sweeps all that came before.

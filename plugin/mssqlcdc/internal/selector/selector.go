@@ -158,17 +158,22 @@ func (a Selection) Choose(names []string) ([]bool, error) {
 	if err != nil {
 		return nil, err
 	}
+	var all []sqlserver.Instance
+	var tableOf []int
+	for i, instances := range a.Tables {
+		all, tableOf = append(all, instances...), append(tableOf, slices.Repeat([]int{i}, len(instances))...)
+	}
 	chosen := slices.Repeat([]bool{len(patterns) == 0}, len(a.Tables))
 	for _, p := range patterns {
-		matches := func(i sqlserver.Instance) bool { return p.matchesInstance(false, i.Name, i.Schema, i.Table) }
-		matched := false
-		for i, instances := range a.Tables {
-			if slices.ContainsFunc(instances, matches) {
-				chosen[i], matched = true, true
-			}
+		matches, err := p.find(all)
+		if err != nil {
+			return nil, err
 		}
-		if !matched {
+		if len(matches) == 0 {
 			return nil, stop.Faultf("--table %q matches none of this pipeline's tables. The status command lists them.", p.text)
+		}
+		for _, i := range matches {
+			chosen[tableOf[i]] = true
 		}
 	}
 	return chosen, nil
