@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -138,4 +139,24 @@ func TestStatementsForADatabaseThatIsNotReadyWork(t *testing.T) {
 	s.Table(harness.Function, "t", idAndValue)
 	s.InsertRange("t", 1, 1, 1)
 	assert.Equal(t, inserts(1, 1), harness.Briefs(s.Pipeline(nil).Start(nil).Await(1)))
+}
+
+func TestStatementsForTheJobsWork(t *testing.T) {
+	t.Parallel()
+	s := serverWith(t, harness.Function, "t")
+	s.InsertRange("t", 1, 1, 1)
+	idleFor(s, 60*time.Hour)
+	output, _ := acceptThenHang(0)
+	asAdmin := s.Pipeline(settings{"connection_string": s.URL()}) // only such a login is told the retention
+	blocked := asAdmin.Start(output)
+	s.Exec(loggedRemedy(t, blocked, "cleanup can remove undelivered changes"))
+	blocked.Abort()
+
+	s.Exec("INSERT t VALUES (2, 'a')")
+	s.AdvanceClock(time.Hour)
+	run := asAdmin.Start(nil)
+	run.AwaitLog("the capture job has stalled")
+	s.Exec(regexp.MustCompile(`start the job with (EXEC [\w.]+)`).FindStringSubmatch(run.Log())[1])
+	assert.Equal(t, inserts(1, 2), harness.Briefs(run.Await(2)))
+	assert.NotContains(t, run.Log(), "cleanup can remove")
 }

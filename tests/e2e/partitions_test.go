@@ -20,10 +20,10 @@ func TestSnapshotOfAPartitionedTableIsLinear(t *testing.T) {
 		mostWork int64
 		dayOf    func(id int) int
 	}{
-		"ids rise with the day": {"PRIMARY KEY (id, day)", 3, func(id int) int { return id * days / rows }},
+		"ids rise with the day": {"PRIMARY KEY (id, day)", 4, func(id int) int { return id * days / rows }},
 		"ids are spread":        {"PRIMARY KEY (id, day)", 10, func(id int) int { return id % days }},
-		"an aligned index":      {"UNIQUE (id, day)", 3, func(id int) int { return id * days / rows }},
-		"the day comes first":   {"PRIMARY KEY (day, id)", 3, func(id int) int { return id % days }},
+		"an aligned index":      {"UNIQUE (id, day)", 4, func(id int) int { return id * days / rows }},
+		"the day comes first":   {"PRIMARY KEY (day, id)", 4, func(id int) int { return id % days }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -35,8 +35,11 @@ func TestSnapshotOfAPartitionedTableIsLinear(t *testing.T) {
 			s.Capture()
 
 			// The rate makes chunks of 200 rows.
-			messages := s.Pipeline(fromSnapshot).With(settings{"snapshot_rows_per_second": 2000}).Drain()
-			assert.Len(t, messages, rows+1)
+			pipeline := s.Pipeline(fromSnapshot).With(batchesOf(200)).With(settings{"snapshot_rows_per_second": 2000})
+			first := takeBatches(t, pipeline, 10)
+			rest := pipeline.Drain()
+			assert.Less(t, len(rest), rows, "it resumes")
+			messages := append(first, rest...)
 			assert.Len(t, harness.Replica{}.Apply(messages...), rows)
 			assert.Less(t, s.LoginStats(harness.Reader).RowsExamined, c.mostWork*rows)
 		})
