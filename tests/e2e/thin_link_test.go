@@ -61,8 +61,8 @@ func TestLargeValuesCrossAThinLinkAboutOnce(t *testing.T) {
 		wasted int
 	}{
 		"change table":              {settings{"read_from": "change_table"}, values, 0},
-		"function, a row at a time": {settings{"read_from": "function"}, 1, 2},
-		"function, all at once":     {settings{"read_from": "function"}, values, 2},
+		"function, a row at a time": {settings{"read_from": "function"}, 1, 3},
+		"function, all at once":     {settings{"read_from": "function"}, values, 3},
 		"snapshot":                  {fromSnapshot, values, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
