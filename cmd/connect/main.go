@@ -5,6 +5,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -43,12 +44,15 @@ func run() int {
 			service.CLIOptAddCommand(command.New()),
 			service.CLIOptCustomRunFlags(nil, func(c *cli.Context) error {
 				reportStops(c, stops)
-				return hooks.OnCommand(c)
+				hooks.OnCommand(c)
+				return nil
 			}),
 			service.CLIOptOnConfigParse(hooks.OnConfig),
+			service.CLIOptOnStreamStart(hooks.OnStart),
 		)
-		if err != nil {
+		if err := errors.Join(err, hooks.AfterCommand()); err != nil {
 			fmt.Fprintln(os.Stderr, err)
+			code = command.ExitFault
 		}
 		exited <- code
 	}()

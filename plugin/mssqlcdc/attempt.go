@@ -2,6 +2,7 @@ package mssqlcdc
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
 )
@@ -14,17 +15,19 @@ type attempt struct {
 
 func newAttempt(batch service.MessageBatch) *attempt { return &attempt{batch, batch.Index()} }
 
-// FirstFailed is 0 unless the error can be traced to messages of this batch.
-func (a *attempt) FirstFailed(err error) int {
-	first := len(a.batch)
+// Failed implements delivery.Attempt.
+func (a *attempt) Failed(err error) (indexes []int) {
 	batchErr, ok := errors.AsType[*service.BatchError](err)
-	if ok && batchErr.IndexedErrors() > 0 {
-		batchErr.WalkMessagesIndexedBy(a.index, func(i int, _ *service.Message, err error) bool {
-			if err != nil {
-				first = min(first, i)
-			}
-			return true
-		})
+	if !ok || batchErr.IndexedErrors() == 0 {
+		return nil
 	}
-	return first % len(a.batch)
+	batchErr.WalkMessagesIndexedBy(a.index, func(i int, _ *service.Message, err error) bool {
+		if err != nil {
+			indexes = append(indexes, i)
+		}
+		return true
+	})
+	// Processors can reorder messages, and make several of one.
+	slices.Sort(indexes)
+	return slices.Compact(indexes)
 }

@@ -40,6 +40,7 @@ type input struct {
 	lease     *lease.Lease
 	metrics   *metrics
 	delivery  *delivery.Delivery[*attempt]
+	watch     *delivery.Watch
 	receipts  *receipts.Tracker
 	// These are used by ReadBatch alone. senderContext is that of the last sender's messages.
 	metadata      metadata
@@ -74,9 +75,10 @@ func newInput(settings settings, resources *service.Resources) *input {
 		Keeper: keeper, Find: link.RegistryOf(resources).Find, Key: settings.key, Server: settings.reader.Server.Address(), Ordered: settings.maxInFlight == 1, Log: log,
 	})
 	in.reader = capture.NewReader(settings.reader, keeper, in.lease, in.receipts, log, metrics)
+	in.watch = delivery.NewWatch(log)
 	in.delivery = delivery.New(delivery.Config[*attempt]{
 		Batches: in.reader.Batches(), Keeper: keeper, Tenure: in.lease.Current, MaxInFlight: settings.maxInFlight,
-		Prepare: in.prepare, Delivered: metrics.delivered, Log: log,
+		Prepare: in.prepare, IsDirect: func() bool { return in.host().Direct }, Delivered: metrics.delivered, Watch: in.watch, Log: log,
 	})
 	return in
 }
@@ -99,7 +101,9 @@ func (in *input) Connect(ctx context.Context) error {
 	in.start.Do(func() {
 		var background context.Context
 		background, in.cancel = context.WithCancel(context.Background())
-		in.workers.Go(func() { in.supervise(background) })
+		reading, refuse := context.WithCancelCause(background)
+		in.workers.Go(func() { in.supervise(background, reading) })
+		in.workers.Go(func() { in.showBlocks(background, refuse) })
 		in.workers.Go(func() { in.receipts.Run(background, in.isReading) })
 		in.workers.Go(func() { in.metrics.followCheckpoint(background, in.keeper) })
 		in.workers.Go(func() {
@@ -125,18 +129,22 @@ func (in *input) Connect(ctx context.Context) error {
 
 // supervise runs the reader, and decides how the input ends. It is apart from
 // ReadBatch because Benthos does not call that while the output is stuck.
-func (in *input) supervise(ctx context.Context) {
+// `reading` ends with ctx, or before it with a refusal as its cause.
+func (in *input) supervise(ctx, reading context.Context) {
 	err := in.claimCheckpoint()
 	if err == nil {
 		in.lease.Start()
-		err = in.reader.Run(ctx)
+		err = in.reader.Run(reading)
 	}
 
+	if err != nil && !stop.Is(err) && reading.Err() != nil {
+		err = context.Cause(reading)
+	}
 	if err != nil && isClosed(in.reader.Started()) {
 		select {
 		case <-in.delivery.Drained():
 		case <-time.After(drainTime):
-		case <-ctx.Done():
+		case <-reading.Done():
 		}
 	}
 	if ctx.Err() != nil {

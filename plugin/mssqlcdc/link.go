@@ -45,6 +45,8 @@ func (l *inputLink) IsReading(ctx context.Context, checkpoint string) (bool, err
 	return client.IsLocked(ctx, lease.LockName(checkpoint))
 }
 
-func (l *inputLink) Block(string, link.Refusal) {}
+func (l *inputLink) Block(destination string, refusal link.Refusal) {
+	l.in.watch.Block(destination, refusal)
+}
 
-func (l *inputLink) Unblock(string) {}
+func (l *inputLink) Unblock(destination string) { l.in.watch.Unblock(destination) }

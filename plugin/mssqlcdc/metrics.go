@@ -16,6 +16,7 @@ type metrics struct {
 	changes, gaps                                *service.MetricCounter
 	lag, checkpointAge, captureAge, timeToExpiry *service.MetricGauge
 	snapshotProgress, reading, standby           *service.MetricGauge
+	blocked, checkpointInfo                      *service.MetricGauge
 	queries                                      *service.MetricTimer
 }
 
@@ -30,11 +31,14 @@ func newMetrics(exporter *service.Metrics) *metrics {
 		snapshotProgress: exporter.NewGauge("mssql_cdc_snapshot_percent", "table"),
 		reading:          exporter.NewGauge("mssql_cdc_reading"),
 		standby:          exporter.NewGauge("mssql_cdc_standby"),
+		blocked:          exporter.NewGauge("mssql_cdc_blocked"),
+		checkpointInfo:   exporter.NewGauge("mssql_cdc_checkpoint_info", "checkpoint"),
 		queries:          exporter.NewTimer("mssql_cdc_query_ns", "kind"),
 	}
 	// An alert on a rise needs the series to exist before it.
 	m.gaps.Incr(0)
 	m.Reading(false)
+	m.blocked.Set(0)
 	return m
 }
 
@@ -71,18 +75,26 @@ func (m *metrics) delivered(messages []format.Message) {
 	}
 }
 
-// followCheckpoint keeps the checkpoint's age current, whatever else is stuck.
+// followCheckpoint keeps the checkpoint's id and age current, whatever else is stuck.
 func (m *metrics) followCheckpoint(ctx context.Context, keeper *checkpoint.Keeper) {
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
+	shown := ""
 	for {
 		select {
 		case <-tick.C:
-			if _, at := keeper.Saved(); !at.IsZero() {
-				m.checkpointAge.Set(int64(time.Since(at).Seconds()))
-			}
 		case <-ctx.Done():
 			return
+		}
+		if _, at := keeper.Saved(); !at.IsZero() {
+			m.checkpointAge.Set(int64(time.Since(at).Seconds()))
+		}
+		if id := keeper.ID(); id != shown {
+			if shown != "" {
+				m.checkpointInfo.Set(0, shown) // a series cannot be taken away
+			}
+			m.checkpointInfo.Set(1, id)
+			shown = id
 		}
 	}
 }

@@ -237,7 +237,7 @@ func awaitPolls(t *testing.T, s *harness.Server) {
 	harness.Eventually(t, "polls", func() bool { return s.LoginStats(harness.Reader).Requests >= target })
 }
 
-func TestRejectedBatchIsSentAgainFromItsFirstFailure(t *testing.T) {
+func TestMessagesAheadOfAFailureAreSentAgainOnTheirOwn(t *testing.T) {
 	t.Parallel()
 	s := serverWith(t, harness.ChangeTable, "t")
 	s.InsertRange("t", 1, 15, 1)
@@ -254,7 +254,7 @@ func TestRejectedBatchIsSentAgainFromItsFirstFailure(t *testing.T) {
 		return nil
 	}).Finish()
 
-	assert.Equal(t, [][]string{inserts(1, 5), inserts(1, 5), inserts(6, 10), inserts(8, 10), inserts(11, 15)}, offered)
+	assert.Equal(t, [][]string{inserts(1, 5), inserts(1, 5), inserts(6, 10), inserts(6, 7), inserts(8, 10), inserts(11, 15)}, offered)
 }
 
 func TestOrderSurvivesThreadsAndRejections(t *testing.T) {

@@ -16,6 +16,24 @@ groups:
         annotations:
           summary: The input has stopped or cannot reach the server. See its log, or run connect mssql-cdc check.
 
+      # The reader is frozen or cut off from Prometheus, or the server still counts its dead connection.
+      - alert: CdcOnlyStandby
+        expr: |
+          (mssql_cdc_checkpoint_info == 1 and ignoring (checkpoint) mssql_cdc_standby == 1)
+          unless on (checkpoint)
+          (mssql_cdc_checkpoint_info == 1 and ignoring (checkpoint) mssql_cdc_reading == 1)
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: Only a standby is left, and it cannot take over. End the process or the server session that holds the lock.
+
+      - alert: CdcOutputBlocked
+        expr: mssql_cdc_blocked == 1 unless mssql_cdc_standby == 1
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: The output takes no changes. connect mssql-cdc status gives the table, the position and the remedy.
+
       - alert: CdcNearingExpiry
         expr: mssql_cdc_time_to_expiry_seconds < 24 * 3600 and mssql_cdc_reading == 1
         for: 10m
@@ -28,6 +46,12 @@ groups:
         labels: { severity: page }
         annotations:
           summary: The input went on past lost changes. Its log names the table and the range.
+
+      - alert: CdcRowsSetAside
+        expr: increase(cdc_postgres_rejected_rows_total[1h]) > 0 or (cdc_postgres_rejected_rows_total > 0 unless cdc_postgres_rejected_rows_total offset 1h)
+        labels: { severity: ticket }
+        annotations:
+          summary: Postgres has refused rows, so the replica differs from the source. They are in _cdc_rejected.
 
       - alert: CdcCaptureStalled
         expr: mssql_cdc_capture_age_seconds > 600 and mssql_cdc_reading == 1

@@ -21,9 +21,10 @@ func check(c *cli.Context, path string) error {
 	if p.NoCache != nil {
 		findings = append(findings, admin.Finding{Level: admin.Failure, Subject: "cache", Detail: p.NoCache.Error()})
 	}
-	found, _ := p.Check(c.Context)
+	found, subject := p.Check(c.Context)
 	findings = append(findings, found...)
 	findings = append(findings, findingsOf(p.config.Hazards(p.input))...)
+	findings = append(findings, p.checkOutputs(c.Context, subject)...)
 
 	failures := 0
 	for _, finding := range findings {

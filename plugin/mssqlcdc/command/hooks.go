@@ -9,18 +9,23 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/command/internal/topology"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/delivery"
 )
 
-// Hooks teach Benthos's own commands about the input. Give each method to the CLI option that its comment names.
+// Hooks teach Benthos's own commands about the input. See cmd/connect for their use.
 type Hooks struct {
 	// command is the one that is running.
 	command *cli.Context
+	ready   *readiness
 }
 
-// OnCommand is for service.CLIOptCustomRunFlags. It makes `lint` refuse what the input would.
-func (h *Hooks) OnCommand(c *cli.Context) error {
-	h.command = c
-	if c.Command.Name != "lint" {
+// OnCommand is for service.CLIOptCustomRunFlags. The other methods need it.
+func (h *Hooks) OnCommand(c *cli.Context) { h.command = c }
+
+// AfterCommand is to be called when service.RunCLIToCode returns. After `lint`, it returns what the input's own parser refuses.
+func (h *Hooks) AfterCommand() error {
+	c := h.command
+	if c == nil || c.Command.Name != "lint" {
 		return nil
 	}
 	arguments := slices.Concat(c.Args().Slice(), h.resourceFiles())
@@ -40,18 +45,32 @@ func (h *Hooks) resourceFiles() []string {
 	return nil
 }
 
-// OnConfig is for service.CLIOptOnConfigParse, and needs OnCommand. It warns of components
+// OnConfig is for service.CLIOptOnConfigParse. It warns of components
 // that can lose, reorder or stall changes, and turns off a streams API that has no password.
-func (h *Hooks) OnConfig(main *service.ParsedConfig) error {
-	log := main.Resources().Logger()
-	if h.command.Command.Name != "streams" {
-		h.warn(log, main)
-		return nil
+func (h *Hooks) OnConfig(main *service.ParsedConfig) (err error) {
+	resources := main.Resources()
+	if h.ready, err = newReadiness(resources); err != nil {
+		return err
 	}
-	for _, name := range findFiles(h.command.Args().Slice()) {
-		h.warn(log.With("file", name), main, name)
+	host := delivery.Host{OnBlock: h.ready.observe}
+	if h.command.Command.Name == "streams" {
+		for _, name := range findFiles(h.command.Args().Slice()) {
+			h.survey(resources.Logger().With("file", name), main, name)
+		}
+		err = h.guardStreamsAPI(main)
+	} else {
+		// A config that is watched can turn into another.
+		watched := slices.ContainsFunc(h.command.Lineage(), func(c *cli.Context) bool { return c.Bool("watcher") })
+		host.Direct = h.survey(resources.Logger(), main).IsDirect() && !watched
 	}
-	return h.guardStreamsAPI(main)
+	resources.SetGeneric(delivery.HostKey{}, host)
+	return err
+}
+
+// OnStart is for service.CLIOptOnStreamStart, and needs OnConfig. With it, /ready fails while an input is blocked.
+func (h *Hooks) OnStart(streams *service.RunningStreamSummary) error {
+	h.ready.follow(streams)
+	return nil
 }
 
 // guardStreamsAPI runs before Benthos reads --no-api. That API shows configs with
@@ -66,12 +85,13 @@ func (h *Hooks) guardStreamsAPI(main *service.ParsedConfig) error {
 	return h.command.Set("no-api", "true")
 }
 
-func (h *Hooks) warn(log *service.Logger, main *service.ParsedConfig, files ...string) {
+// survey logs the hazards of a config, and returns it. It is empty if it cannot be read.
+func (h *Hooks) survey(log *service.Logger, main *service.ParsedConfig, files ...string) *topology.Config {
 	config, err := runningConfig(main, slices.Concat(files, h.resourceFiles()))
 	if err != nil {
 		// The error could quote a secret. If the config is at fault, Benthos says how.
 		log.Warn("The pipeline could not be searched for components that lose or reorder changes. Run: connect mssql-cdc check")
-		return
+		return &topology.Config{}
 	}
 	var logged []topology.Hazard
 	for _, input := range config.Inputs() {
@@ -82,6 +102,7 @@ func (h *Hooks) warn(log *service.Logger, main *service.ParsedConfig, files ...s
 			}
 		}
 	}
+	return config
 }
 
 // runningConfig joins the main config, as --set has left it, with other files.

@@ -11,6 +11,7 @@ import (
 	"github.com/redpanda-data/benthos/v4/public/service"
 	"github.com/urfave/cli/v2"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/command/internal/topology"
 )
@@ -31,11 +32,17 @@ type pipeline struct {
 	config    *topology.Config
 	input     *topology.Component
 	resources *service.Resources
+	outputs   []sink.Inspector
 	close     func(context.Context) error
 }
 
-// release closes the caches. The command's outcome is known by then, so an error changes nothing.
-func (p *pipeline) release(ctx context.Context) { _ = p.close(ctx) }
+// release closes the outputs and caches. The command's outcome is known by then, so an error changes nothing.
+func (p *pipeline) release(ctx context.Context) {
+	for _, output := range p.outputs {
+		_ = output.Close(ctx)
+	}
+	_ = p.close(ctx)
+}
 
 // openPipeline starts a config's caches, and nothing else of it.
 func openPipeline(c *cli.Context, path string) (*pipeline, error) {

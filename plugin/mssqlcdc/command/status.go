@@ -1,6 +1,7 @@
 package command
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -28,7 +29,11 @@ func status(c *cli.Context, argument string) (err error) {
 	if p.NoCache != nil {
 		return p.NoCache
 	}
-	found, err := p.Status(c.Context)
+	destinations, err := p.openDestinations()
+	if err != nil {
+		return err
+	}
+	found, err := p.Status(c.Context, destinations...)
 	if err != nil {
 		return err
 	}
@@ -45,7 +50,15 @@ func status(c *cli.Context, argument string) (err error) {
 	if slices.ContainsFunc(found.Tables, func(table admin.TableStatus) bool { return table.Progress != nil && table.Gap }) {
 		return stop.Lossf("Changes may be lost. To reload a table: mssql-cdc reset --to snapshot --table <table> <pipeline file>")
 	}
-	return nil
+	switch {
+	case found.Blocked == nil && len(found.Unreached) > 0:
+		return errors.New("A destination could not be asked, so it may hold less than this shows.")
+	case found.Blocked == nil:
+		return nil
+	case found.Blocked.Final:
+		return errors.New("The last run ended because delivery was blocked. Mend the cause, and start it again.")
+	}
+	return fmt.Errorf("Delivery has been blocked since %s. It goes on once the cause is mended.", found.Blocked.Since.UTC().Format(time.RFC3339))
 }
 
 func printProgress(w io.Writer, found admin.Status) {
@@ -55,26 +68,39 @@ func printProgress(w io.Writer, found admin.Status) {
 		case table.Progress == nil:
 			row(w, table.Table, "not started", "-", "-", "-", "-", "-")
 		case table.Problem != "":
-			row(w, table.Table, stateOf(table), bar(table), "-", "-", "-", table.Checkpoint.String())
+			row(w, table.Table, stateOf(table, found), bar(table), "-", "-", "-", table.Checkpoint.String())
 		default:
-			row(w, table.Table, stateOf(table), bar(table), seconds(table.LagSeconds), humanize.Comma(table.Waiting), seconds(table.SecondsLeft), table.Checkpoint.String())
+			row(w, table.Table, stateOf(table, found), bar(table), seconds(table.LagSeconds), humanize.Comma(table.Waiting), seconds(table.SecondsLeft), table.Checkpoint.String())
 		}
 	}
 	row(w)
 }
 
-func stateOf(table admin.TableStatus) string {
+func stateOf(table admin.TableStatus, all admin.Status) string {
 	switch snapshot := table.SnapshotRows; {
 	case table.Gap:
 		return "GAP (" + table.Verdict + ")"
 	case table.Problem != "":
 		return strings.ReplaceAll(table.Verdict, "_", " ")
+	case isBlocked(table, all):
+		return "BLOCKED"
 	case snapshot != nil:
 		return fmt.Sprintf("snapshot %d%% (%s rows)", 100*snapshot.Rows/max(snapshot.Total, snapshot.Rows+1), humanize.Comma(snapshot.Rows))
 	case table.Waiting > 0:
 		return "behind"
 	}
 	return "caught up"
+}
+
+// isBlocked reports whether a table is at fault or, if no single one is, whether it has anything to deliver.
+func isBlocked(table admin.TableStatus, all admin.Status) bool {
+	switch {
+	case all.Blocked == nil:
+		return false
+	case all.Blocked.Table != "":
+		return all.Blocked.Table == table.Table
+	}
+	return table.Waiting > 0 || table.SnapshotRows != nil
 }
 
 // bar draws the window by time, with a mark where the checkpoint is. That can be outside it.
@@ -112,7 +138,10 @@ func printWindows(w io.Writer, found admin.Status) {
 }
 
 func printProblems(w io.Writer, found admin.Status) {
-	problems := slices.Clone(found.Problems)
+	problems := slices.Concat(found.Problems, found.Unreached)
+	if found.Blocked != nil {
+		problems = append(problems, found.Blocked.Reason)
+	}
 	for _, table := range found.Tables {
 		if table.Progress != nil && table.Problem != "" {
 			problems = append(problems, table.Problem)

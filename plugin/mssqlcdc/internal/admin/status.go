@@ -9,9 +9,11 @@ import (
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lease"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/receipts"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/resume"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/timeline"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
@@ -22,6 +24,10 @@ type Status struct {
 	Tables   []TableStatus `json:"tables"`
 	// Problems concern the capture job, and tables that have vanished.
 	Problems []string `json:"problems,omitempty"`
+	// Unreached has the error of each destination that could not be asked for its receipts.
+	Unreached []string `json:"unreached_destinations,omitempty"`
+	// Blocked is nil unless the reader is blocked, or the last run has ended for that.
+	Blocked *checkpoint.Block `json:"blocked,omitempty"`
 }
 
 // TableStatus is one table's window, and its checkpoint if it has one.
@@ -58,7 +64,8 @@ func (in Inspector) Status(ctx context.Context, destinations ...link.Destination
 	if err != nil {
 		return Status{}, err
 	}
-	stored, notes, err := in.compare(ctx, stored, destinations)
+	var status Status
+	stored, err = in.compare(ctx, stored, destinations, &status)
 	if err != nil {
 		return Status{}, err
 	}
@@ -75,7 +82,11 @@ func (in Inspector) Status(ctx context.Context, destinations ...link.Destination
 		return Status{}, err
 	}
 
-	status := Status{Database: v.facts.Database.Name, Tables: make([]TableStatus, len(v.plan.Tables)), Problems: slices.Concat(v.plan.Missing, notes)}
+	status.Database, status.Tables = v.facts.Database.Name, make([]TableStatus, len(v.plan.Tables))
+	status.Problems = slices.Concat(v.plan.Missing, status.Problems)
+	if status.Blocked, err = in.findBlock(ctx, client, stored); err != nil {
+		return Status{}, err
+	}
 	for _, name := range v.plan.Unready {
 		status.Problems = append(status.Problems, name+": "+resume.WaitingForCapture)
 	}
@@ -91,26 +102,51 @@ func (in Inspector) Status(ctx context.Context, destinations ...link.Destination
 	})
 }
 
-// compare takes the stored state back with each destination that has lost changes, and says so.
-func (in Inspector) compare(ctx context.Context, state checkpoint.State, destinations []link.Destination) (_ checkpoint.State, notes []string, err error) {
+// askTime bounds the wait for one destination's receipts.
+const askTime = 15 * time.Second
+
+// compare takes the stored state back with each destination that has lost changes, and says so in status.
+// It goes on past one that is down, since that is when people want to see what blocks the pipeline.
+func (in Inspector) compare(ctx context.Context, state checkpoint.State, destinations []link.Destination, status *Status) (checkpoint.State, error) {
 	if len(state.Serials) == 0 {
-		return state, nil, nil
+		return state, nil
 	}
 	owner, err := in.owner(ctx, state.Database)
 	if err != nil {
-		return state, nil, err
+		return state, err
 	}
 	for _, destination := range destinations {
-		lost, err := receipts.Lost(ctx, destination, owner, state)
+		asking, cancel := context.WithTimeout(ctx, askTime)
+		lost, err := receipts.Lost(asking, destination, owner, state)
+		cancel()
 		if err != nil {
-			return state, nil, err
-		}
-		if len(lost) > 0 {
+			status.Unreached = append(status.Unreached, fmt.Sprintf("%s cannot be asked what it holds: %v", destination.Name(), err))
+		} else if len(lost) > 0 {
 			state = resume.GoBack(state, destination.Name(), lost, !in.Format.Stream.Unordered)
-			notes = append(notes, fmt.Sprintf("The destination %s has lost changes that it had acknowledged, as after a restore. A running input goes back with it.", destination.Name()))
+			status.Problems = append(status.Problems, fmt.Sprintf("The destination %s has lost changes that it had acknowledged, as after a restore. A running input goes back with it.", destination.Name()))
 		}
 	}
-	return state, notes, nil
+	return state, nil
+}
+
+// findBlock passes over a block that a reader left behind when it was stopped or killed: nobody knows whether that still holds.
+func (in Inspector) findBlock(ctx context.Context, client *sqlserver.Client, stored checkpoint.State) (*checkpoint.Block, error) {
+	if in.Store == nil {
+		return nil, nil
+	}
+	block, err := in.Store.LoadBlock(ctx, stored)
+	if block == nil || block.Final {
+		return block, err
+	}
+	id, err := in.Store.Identify(ctx)
+	if err != nil {
+		return nil, err
+	}
+	alive, err := client.IsLocked(ctx, lease.LockName(id))
+	if !alive {
+		return nil, err
+	}
+	return block, err
 }
 
 func (v *view) progressOf(ctx context.Context, t *resume.Table, retention time.Duration) (*Progress, error) {

@@ -126,7 +126,7 @@ func (s *Store) unwritable(err error) error {
 	if errors.Is(err, ErrUnreachable) {
 		return fmt.Errorf("cannot write %s: %w", s, err)
 	}
-	return stop.Faultf("cannot write %s: %v. Check the cache resource: the directory of a file cache must exist and be writable.", s, err)
+	return stop.Faultf("cannot write %s: %v. Check the cache resource's settings and permissions.", s, err)
 }
 
 func (s *Store) forgetful() error {

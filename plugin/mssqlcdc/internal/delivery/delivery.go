@@ -1,8 +1,10 @@
 // Package delivery hands batches to the host, and sends rejected ones again before
 // anything later. Benthos's own retry wrapper would send them after later ones.
+// It also tells when that has come to a halt: see Watch.
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -13,14 +15,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/logging"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
-)
-
-// A batch that waits this long for its acknowledgement is logged, at first soon and then rarely.
-const (
-	slowAck       = 10 * time.Second
-	slowAckRepeat = time.Minute
 )
 
 // leasePoll is how often a batch that waits for the checkpoint's lock looks again.
@@ -29,10 +24,17 @@ const leasePoll = 20 * time.Millisecond
 // ErrEnded tells that the input has ended.
 var ErrEnded = errors.New("the input has ended")
 
+// Logger is the part of the host's logger that delivery uses.
+type Logger interface {
+	Infof(format string, args ...any)
+	Warnf(format string, args ...any)
+	Errorf(format string, args ...any)
+}
+
 // Attempt is the host's messages for one sending of a batch.
 type Attempt interface {
-	// FirstFailed returns how many messages at the front are known to have arrived, although the batch was rejected with err.
-	FirstFailed(err error) int
+	// Failed returns the indexes of the messages that err names, in ascending order. It is empty if err names none.
+	Failed(err error) []int
 }
 
 // Sender is who sends a batch.
@@ -57,9 +59,12 @@ type Config[A Attempt] struct {
 	MaxInFlight int
 	// Prepare builds fresh messages for each attempt, since the pipeline is free to change the ones it gets.
 	Prepare func([]format.Message, Sender) A
+	// IsDirect returns Host.Direct.
+	IsDirect func() bool
 	// Delivered is told of the messages that have arrived, from any goroutine.
 	Delivered func([]format.Message)
-	Log       logging.Logger
+	Watch     *Watch
+	Log       Logger
 }
 
 // Delivery belongs to the goroutine that calls Next. Acknowledgements reach it through a channel.
@@ -68,24 +73,30 @@ type Delivery[A Attempt] struct {
 	batches <-chan batch.Batch
 
 	// ready is prepared while the batch before it is in flight.
-	ready    *outgoing[A]
-	rejected []*outgoing[A]
-	retryAt  time.Time
-	pauses   *backoff.ExponentialBackOff
+	ready *outgoing[A]
+	// unfinished batches have been sent, and have messages to send again.
+	unfinished []*outgoing[A]
+	retryAt    time.Time
+	pauses     *backoff.ExponentialBackOff
 
+	// inFlight counts the batches from their first sending to their last acknowledgement.
 	inFlight int
 	answered chan *outgoing[A]
-	slow     *time.Timer
 	drained  chan struct{}
 	// isDrained tells that drained is closed.
 	isDrained bool
 }
 
-// outgoing is a batch on its way.
+// outgoing is a batch on its way. While an attempt is out, it belongs to the goroutine that answers.
 type outgoing[A Attempt] struct {
+	// messages are those not known to have arrived. An attempt sends the first `part` of them. If that is
+	// the front of a rejected attempt, `rest` counts the others of that attempt, which go next.
 	messages    []format.Message
+	part, rest  int
 	generation  int
 	acknowledge func()
+	// wait is nil until the first of the messages is sent.
+	wait *wait
 	// attempt was prepared in tenure, and err is its answer.
 	tenure  change.Tenure
 	attempt A
@@ -99,7 +110,6 @@ func New[A Attempt](config Config[A]) *Delivery[A] {
 		batches:  config.Batches,
 		pauses:   retry.Loop{First: 10 * time.Millisecond}.Pauses(),
 		answered: make(chan *outgoing[A], config.MaxInFlight),
-		slow:     time.NewTimer(slowAck),
 		drained:  make(chan struct{}),
 	}
 }
@@ -110,26 +120,32 @@ func (d *Delivery[A]) Drained() <-chan struct{} { return d.drained }
 // Next returns the next batch to send with the function that takes its answer, or ErrEnded once `ended` is closed.
 func (d *Delivery[A]) Next(ctx context.Context, ended <-chan struct{}) (none A, _ func(error), _ error) {
 	for {
+		select {
+		case <-ended: // an input that has stopped for a refusal must not send that batch again
+			return none, nil, ErrEnded
+		default:
+		}
 		var incoming <-chan batch.Batch
 		var lookAgain <-chan time.Time
 		tenure, held := d.config.Tenure()
-		waiting := len(d.rejected) > 0 || d.ready != nil && d.inFlight < d.config.MaxInFlight
+		waiting := len(d.unfinished) > 0 || d.ready != nil && d.inFlight < d.config.MaxInFlight
 		switch {
 		case len(d.answered) > 0: // a rejection must be seen before anything later is sent
 			d.takeAnswer(<-d.answered)
 			continue
-		case len(d.rejected) > 0 && time.Now().Before(d.retryAt):
+		case len(d.unfinished) > 0 && time.Now().Before(d.retryAt):
 			lookAgain = time.After(time.Until(d.retryAt))
 		case waiting && !held:
 			lookAgain = time.After(leasePoll)
 		case waiting:
 			next := d.takeNext()
 			if next.generation == d.config.Keeper.Generation() {
-				d.prepare(next, tenure)
-				d.slow.Reset(slowAck)
+				d.send(next, tenure)
 				return next.attempt, func(err error) { d.answer(next, err) }, nil
 			}
-			d.inFlight-- // reading has started again from the checkpoint since this was read
+			// Reading has started again from the checkpoint since this was read.
+			d.config.Watch.end(next.wait)
+			d.inFlight--
 			continue
 		case d.ready == nil && d.batches == nil && d.inFlight == 0 && !d.isDrained:
 			d.isDrained = true
@@ -148,10 +164,7 @@ func (d *Delivery[A]) Next(ctx context.Context, ended <-chan struct{}) (none A, 
 		case sent := <-d.answered:
 			d.takeAnswer(sent)
 		case <-lookAgain:
-		case <-d.slow.C:
-			d.warnIfWaiting()
 		case <-ended:
-			return none, nil, ErrEnded
 		case <-ctx.Done():
 			return none, nil, ctx.Err()
 		}
@@ -160,8 +173,8 @@ func (d *Delivery[A]) Next(ctx context.Context, ended <-chan struct{}) (none A, 
 
 // takeNext returns the batch whose turn it is.
 func (d *Delivery[A]) takeNext() (next *outgoing[A]) {
-	if len(d.rejected) > 0 {
-		next, d.rejected = d.rejected[0], d.rejected[1:]
+	if len(d.unfinished) > 0 {
+		next, d.unfinished = d.unfinished[0], d.unfinished[1:]
 		return next
 	}
 	next, d.ready = d.ready, nil
@@ -175,7 +188,7 @@ func (d *Delivery[A]) receive(next batch.Batch) {
 		acknowledge()
 		return
 	}
-	d.ready = &outgoing[A]{messages: next.Messages, generation: next.State.Generation, acknowledge: acknowledge}
+	d.ready = &outgoing[A]{messages: next.Messages, part: len(next.Messages), generation: next.State.Generation, acknowledge: acknowledge}
 	if tenure, held := d.config.Tenure(); held {
 		d.prepare(d.ready, tenure)
 	}
@@ -183,7 +196,14 @@ func (d *Delivery[A]) receive(next batch.Batch) {
 
 func (d *Delivery[A]) prepare(next *outgoing[A], tenure change.Tenure) {
 	if next.tenure != tenure {
-		next.tenure, next.attempt = tenure, d.config.Prepare(next.messages, Sender{tenure, next.generation})
+		next.tenure, next.attempt = tenure, d.config.Prepare(next.messages[:next.part], Sender{tenure, next.generation})
+	}
+}
+
+func (d *Delivery[A]) send(next *outgoing[A], tenure change.Tenure) {
+	d.prepare(next, tenure)
+	if next.wait == nil {
+		next.wait = d.config.Watch.begin(next.messages)
 	}
 }
 
@@ -191,32 +211,72 @@ func (d *Delivery[A]) prepare(next *outgoing[A], tenure change.Tenure) {
 func (d *Delivery[A]) answer(sent *outgoing[A], err error) {
 	sent.err = err
 	if err == nil {
-		sent.acknowledge()
-		d.config.Delivered(sent.messages)
+		d.arrived(sent, sent.part)
+		if len(sent.messages) == 0 {
+			sent.acknowledge()
+		}
 	}
 	d.answered <- sent
 }
 
-func (d *Delivery[A]) takeAnswer(sent *outgoing[A]) {
-	if sent.err == nil {
-		d.inFlight--
-		d.pauses.Reset()
-		return
-	}
-	failed := sent.attempt.FirstFailed(sent.err)
-	d.config.Delivered(sent.messages[:failed])
-	sent.messages, sent.tenure = sent.messages[failed:], change.Tenure{}
-	pause := d.pauses.NextBackOff()
-	d.rejected, d.retryAt = append(d.rejected, sent), time.Now().Add(pause)
-	first := sent.messages[0]
-	d.config.Log.Warnf("The output rejected a change of %s at %s: %v. It and the %d behind it are sent again in %s.",
-		first.Table.Info, first.Position.LSN, sent.err, len(sent.messages)-1, pause.Round(time.Millisecond))
+// arrived takes the first n messages off a batch.
+func (d *Delivery[A]) arrived(sent *outgoing[A], n int) {
+	d.config.Delivered(sent.messages[:n])
+	d.config.Watch.end(sent.wait)
+	sent.messages, sent.wait = sent.messages[n:], nil
+	sent.part, sent.rest = cmp.Or(sent.rest, len(sent.messages)), 0
 }
 
-func (d *Delivery[A]) warnIfWaiting() {
-	if d.inFlight > len(d.rejected) {
-		d.config.Log.Warnf("A batch has waited over %s for its acknowledgement. The output is slow or down, or its batching policy "+
-			"cannot fill: that waits for messages which are only sent after this batch. Give the policy a period, or gather with batch.wait instead.", slowAck)
-		d.slow.Reset(slowAckRepeat)
+func (d *Delivery[A]) takeAnswer(sent *outgoing[A]) {
+	if sent.err == nil {
+		d.pauses.Reset()
+	} else {
+		d.takeRejection(sent)
 	}
+	if len(sent.messages) == 0 {
+		d.inFlight--
+		return
+	}
+	sent.tenure = change.Tenure{} // the next attempt is prepared anew
+	d.unfinished = append(d.unfinished, sent)
+}
+
+// takeRejection decides what the next attempt holds.
+//
+// Unless the pipeline is direct, the messages that an error names are only a hint. A processor may have folded
+// others into them, a broker's other output may have got nothing, and behind a split Benthos names the
+// first message whichever has failed. The only proof is an acknowledgement, so the batch goes again in parts.
+// Sending it whole would be safe too, but a long one may never pass an output that fails now and then.
+func (d *Delivery[A]) takeRejection(sent *outgoing[A]) {
+	tried, failed, direct := sent.messages[:sent.part], sent.attempt.Failed(sent.err), d.config.IsDirect()
+	rejected := rejection{text: sent.err.Error(), suspects: tried, named: tried}
+	if len(failed) > 0 {
+		rejected.named = make([]format.Message, len(failed))
+		for i, index := range failed {
+			rejected.named[i] = tried[index]
+		}
+	}
+	if direct {
+		rejected.suspects = rejected.named
+	}
+	suspects, explained := d.config.Watch.reject(sent.wait, rejected)
+
+	switch {
+	case len(failed) == 0: // the output takes a batch as a whole, so it stays one
+	case direct && failed[0] > 0:
+		d.arrived(sent, failed[0])
+	case direct:
+	case failed[0] > 0:
+		sent.part, sent.rest = failed[0], sent.part-failed[0]
+	case explained && len(failed) > 1: // one of our outputs behind a switch, whose transactions must stay whole
+	case sent.part > 1:
+		// Halving ends at the message that is at fault.
+		sent.part, sent.rest = sent.part/2, sent.part-sent.part/2
+		d.pauses.Reset()
+	}
+
+	pause := d.pauses.NextBackOff()
+	d.retryAt = time.Now().Add(pause)
+	d.config.Log.Warnf("The output rejected %s %s: %s Trying again in %s.",
+		list(tablesOf(suspects)), place(suspects), sentence(rejected.text), pause.Round(time.Millisecond))
 }

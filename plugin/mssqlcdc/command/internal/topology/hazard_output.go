@@ -55,7 +55,7 @@ func (s *survey) output(output *Component, inside []*Component) {
 		s.dropOn(output)
 	case "fallback":
 		if len(inside) > 1 && inside[len(inside)-1].Name == "drop" {
-			s.certain(output, "it drops the changes that its other outputs reject, also while they are down. End it with a file instead, or take it out: the input sends a rejected batch again.")
+			s.certain(output, "it drops the changes that its other outputs reject, also while they are down. End it with cdc_file instead, or take it out: the input sends a rejected batch again.")
 		}
 	case "http_client":
 		s.httpClient(output)

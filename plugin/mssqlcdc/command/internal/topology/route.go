@@ -203,3 +203,27 @@ func (r *router) test(check string) func(sample) (matches, known bool) {
 		return matches, err == nil && isBool
 	}
 }
+
+// IsDirect reports whether the batches of the config's one input reach one output as they were sent, so that the messages
+// which an error does not name have arrived. A mapping could have folded them into a failed one, and a split mixes up the names.
+func (c *Config) IsDirect() bool {
+	if c.input == nil || c.output == nil || c.input.Name != "mssql_cdc" {
+		return false
+	}
+	steps := slices.Concat(c.stepsOf(c.input), c.steps(c.processors))
+	for way := []*Component{c.output}; ; {
+		output := way[len(way)-1]
+		steps = append(steps, c.stepsOf(output)...)
+		inside := c.inside(output, kindOutput, way)
+		if len(inside) == 0 {
+			break
+		}
+		if output.Name != "resource" && output.Name != "reject_errored" {
+			return false
+		}
+		way = append(way, inside[0])
+	}
+	return !slices.ContainsFunc(steps, func(each step) bool {
+		return !slices.Contains([]string{"log", "metric", "noop", "rate_limit", "sleep"}, each.Name)
+	})
+}

@@ -105,6 +105,14 @@ func (c *Config) Inputs() []*Component {
 	return filter(c.all, func(each *Component) bool { return each.kind == kindInput && each.Name == "mssql_cdc" })
 }
 
+// Outputs returns them all, in the order in which Benthos builds them: the resources first.
+func (c *Config) Outputs() []*Component {
+	among := func(prefix string) []*Component {
+		return filter(c.all, func(each *Component) bool { return each.kind == kindOutput && strings.HasPrefix(each.Path+".", prefix) })
+	}
+	return slices.Concat(among("output_resources."), among("output."))
+}
+
 // Caches returns the cache resources.
 func (c *Config) Caches() []*Component {
 	return filter(c.all, func(each *Component) bool { return each.kind == kindCache && each.Label != "" })

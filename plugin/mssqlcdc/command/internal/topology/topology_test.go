@@ -182,3 +182,19 @@ func namesOf(tables []change.Table) (names string) {
 	}
 	return names
 }
+
+func TestOnlyAPlainWayToOneOutputIsDirect(t *testing.T) {
+	for config, want := range map[string]bool{
+		"output: OUT":      true,
+		"SPLIToutput: OUT": false,
+		"pipeline: {processors: [log: {message: x}]}\noutput: {reject_errored: {resource: r}}\noutput_resources: [{label: r, http_client: {HTTP}}]": true,
+		"pipeline: {processors: [mapping: 'root = this']}\noutput: OUT":                                                                             false,
+		"output: {http_client: {HTTP, batching: {period: 1s, processors: [archive: {format: lines}]}}}":                                             false,
+		"output: {reject_errored: {stdout: {}, processors: [archive: {format: lines}]}}":                                                            false,
+		"output: {broker: {pattern: fan_out_sequential_fail_fast, outputs: [OUT, OUT]}}":                                                            false,
+		"input: {broker: {inputs: [CDC]}}\noutput: OUT":                                                                                             false,
+	} {
+		loaded, _ := load(t, config)
+		assert.Equal(t, want, loaded.IsDirect(), config)
+	}
+}
