@@ -37,9 +37,8 @@ type tableMetadata struct {
 }
 
 type template struct {
-	op        change.Op
-	allCopies bool
-	message   *service.Message
+	op      change.Op
+	message *service.Message
 }
 
 func (m *metadata) attach(carried context.Context, messages []format.Message) service.MessageBatch {
@@ -82,7 +81,7 @@ func (t *tableMetadata) template(message *format.Message) *service.Message {
 		t.commit, t.templates = message.Commit, t.templates[:0]
 	}
 	for _, known := range t.templates {
-		if known.op == message.Op && known.allCopies == message.AllCopies {
+		if known.op == message.Op {
 			return known.message
 		}
 	}
@@ -93,14 +92,11 @@ func (t *tableMetadata) template(message *format.Message) *service.Message {
 	fresh.MetaSetMut(change.MetaTableInfo, t.info)
 	fresh.MetaSetMut(change.MetaSchema, t.rowSchema)
 	fresh.MetaSetMut(change.MetaOperation, string(message.Op))
-	if message.AllCopies {
-		fresh.MetaSet(change.MetaAllCopies, "true")
-	}
 	if commit := message.Commit; commit != nil {
 		fresh.MetaSet(change.MetaLSN, commit.LSNText)
 		fresh.MetaSet(change.MetaCommitTime, commit.TimeText)
 	}
-	t.templates = append(t.templates, template{message.Op, message.AllCopies, fresh})
+	t.templates = append(t.templates, template{message.Op, fresh})
 	return fresh
 }
 

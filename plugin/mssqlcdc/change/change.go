@@ -43,8 +43,6 @@ const (
 	MetaCaptureInstance = "capture_instance"
 	MetaCommitTime      = "commit_time"
 	MetaTableInfo       = "table_info"
-	// MetaAllCopies is "true" where Event.AllCopies is, and otherwise not set.
-	MetaAllCopies = "all_copies"
 )
 
 // Table describes a source table as its messages carry it. Its JSON form is the

@@ -89,7 +89,7 @@ func (p *Parser) findTable(message Message) error {
 func (p *Parser) Parse(message Message) (Event, error) { return p.parse(message, false) }
 
 // ParseAny reads a message in any format. In the row and Debezium formats an event has no Key, Position or
-// Began, and takes its other fields from the metadata. Debezium's values stay as it writes them.
+// Began, and takes Op, LSN and CommitTime from the metadata. Debezium's values stay as it writes them.
 func (p *Parser) ParseAny(message Message) (Event, error) { return p.parse(message, true) }
 
 // Reuse lets the parser overwrite the rows that it has returned, which is faster than taking fresh
@@ -142,7 +142,6 @@ func (p *Parser) readOther(event *Event, message Message) error {
 	*event = Event{Table: event.Table, Op: op, Before: event.Before, After: event.After}
 	event.LSN, _ = message.MetaGet(MetaLSN)
 	event.CommitTime, _ = message.MetaGet(MetaCommitTime)
-	_, event.AllCopies = message.MetaGet(MetaAllCopies)
 	return err
 }
 

@@ -40,6 +40,27 @@ func (c *Change) row() []driver.Value {
 	return c.before
 }
 
+// AppendKeyOf appends the key of the row that a change is about, as Message.Key has it.
+func (t *Table) AppendKeyOf(dst []byte, c *Change) ([]byte, error) {
+	return t.AppendKey(dst, c.row(), c.Position.LSN)
+}
+
+// IdentitiesOf returns those of a change's rows, as AppendIdentity gives them, and "" for a row that it lacks. It may write to the buffer.
+func (t *Table) IdentitiesOf(c *Change, buffer []byte) (oldRow, newRow string, err error) {
+	identityOf := func(values []driver.Value) (string, error) {
+		if values == nil {
+			return "", nil
+		}
+		identity, err := t.AppendIdentity(buffer[:0], values, c.Position.LSN)
+		return string(identity), err
+	}
+	if oldRow, err = identityOf(c.before); err != nil {
+		return "", "", err
+	}
+	newRow, err = identityOf(c.after)
+	return oldRow, newRow, err
+}
+
 // TimeOf gives the commit time of a row's transaction.
 type TimeOf func(*sqlserver.Row) (time.Time, error)
 

@@ -1,7 +1,6 @@
 package format
 
 import (
-	"bytes"
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
@@ -46,16 +45,4 @@ func newCommit(at lsn.LSN, when time.Time) *Commit {
 	}
 	both := string(text)
 	return &Commit{Time: when, LSNText: both[:split], TimeText: both[split:]}
-}
-
-const positionLabel = `,"position":"`
-
-// MoveTo gives a message that has not been sent another place in its transaction.
-func (m *Message) MoveTo(position lsn.Position) {
-	if m.Position = position; m.Table.Info.Stream.Format != change.Envelope {
-		return
-	}
-	// Quotes inside the table's name are escaped, so the first match is the field.
-	at := bytes.Index(m.Body, []byte(positionLabel)) + len(positionLabel)
-	position.Append(m.Body[:at], m.Table.epoch)
 }

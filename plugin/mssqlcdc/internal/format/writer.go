@@ -120,7 +120,7 @@ func (w *Writer) write(c *Change) (err error) {
 	case c.shownBefore != "":
 		key = []byte(c.shownBefore)
 	default:
-		if key, err = t.AppendKey(w.free, c.row(), c.Position.LSN); err != nil {
+		if key, err = t.AppendKeyOf(w.free, c); err != nil {
 			return err
 		}
 		w.free = key[len(key):]
@@ -134,24 +134,9 @@ func (w *Writer) write(c *Change) (err error) {
 	w.free, w.recent = body[len(body):], len(body)
 	w.Bytes += len(body)
 	if w.Identify {
-		return w.identify(&w.Messages[len(w.Messages)-1], c)
+		message := &w.Messages[len(w.Messages)-1]
+		// The free part of the chunk is only borrowed: an identity cut from it would keep all of it alive.
+		message.OldRow, message.NewRow, err = t.IdentitiesOf(c, w.free)
 	}
-	return nil
-}
-
-func (w *Writer) identify(message *Message, c *Change) (err error) {
-	if message.OldRow, err = w.identity(c.before, c.Position.LSN); err != nil {
-		return err
-	}
-	message.NewRow, err = w.identity(c.after, c.Position.LSN)
 	return err
-}
-
-// identity is not cut from a chunk, all of which it would keep alive.
-func (w *Writer) identity(values []driver.Value, at lsn.LSN) (string, error) {
-	if values == nil {
-		return "", nil
-	}
-	identity, err := w.table.AppendIdentity(w.free, values, at)
-	return string(identity), err
 }

@@ -17,63 +17,58 @@ import (
 
 // arrival is a row that a transaction has put at a key.
 type arrival struct {
-	insert *format.Message
+	insert *format.Change
 	// row is its identity now.
 	row string
 	// byUpdate tells that it came from another key, and updated that it has changed since.
 	byUpdate, updated bool
 }
 
-// separateDuplicates reorders, in place, messages that make up whole transactions and have their rows' identities.
-func separateDuplicates(t *batch.Table, messages []format.Message) error {
-	moved, err := moveEarlyInserts(t, messages)
-	if moved {
-		slices.SortStableFunc(messages, func(a, b format.Message) int { return a.Position.Compare(b.Position) })
-	}
-	return err
-}
-
 // requireNoDuplicates checks the start of a transaction that is too large to reorder.
-func requireNoDuplicates(t *batch.Table, messages []format.Message) error {
-	moved, err := moveEarlyInserts(t, messages)
+func requireNoDuplicates(t *batch.Table, changes []format.Change) error {
+	moved, err := separateDuplicates(t, changes)
 	if moved && err == nil {
-		return sharedKey(t, messages[0].Position.LSN, "at over 32 MiB it is too large to put in order")
+		return sharedKey(t, changes[0].Position.LSN, "at over 32 MiB it is too large to put in order")
 	}
 	return err
 }
 
-func moveEarlyInserts(t *batch.Table, messages []format.Message) (moved bool, err error) {
-	var arrivals map[string][]arrival
-	var old string
-	for i := range messages {
-		message := &messages[i]
-		if i == 0 || message.Commit != messages[i-1].Commit {
-			arrivals = map[string][]arrival{}
+// separateDuplicates corrects the positions in a transaction that came from the change table, and reports whether any was wrong.
+func separateDuplicates(t *batch.Table, changes []format.Change) (moved bool, err error) {
+	arrivals := map[string][]arrival{}
+	var key []byte
+	buffer := make([]byte, 0, 1<<10)
+	for i := range changes {
+		c := &changes[i]
+		if key, err = t.Encoder.AppendKeyOf(key[:0], c); err != nil {
+			return false, err
 		}
-		// In the row format, an update's old row is in the message before.
-		if message.OldRow != "" {
-			old = message.OldRow
+		here := arrivals[string(key)]
+		if c.Op != change.Insert && len(here) == 0 {
+			continue
 		}
-		here := arrivals[string(message.Key)]
-		same := slices.IndexFunc(here, func(a arrival) bool { return a.row == old })
+		oldRow, newRow, err := t.Encoder.IdentitiesOf(c, buffer)
+		if err != nil {
+			return false, err
+		}
+		same := slices.IndexFunc(here, func(a arrival) bool { return a.row == oldRow })
 		switch {
-		case message.Op == change.Insert:
-			arrivals[string(message.Key)] = append(here, arrival{insert: message, row: message.NewRow, byUpdate: message.Position.Step == sqlserver.OpAfterUpdate})
-		case message.Op == change.Delete && len(here) > 0:
-			if here, err = depart(t, here, same, message); err != nil {
+		case c.Op == change.Insert:
+			arrivals[string(key)] = append(here, arrival{insert: c, row: newRow, byUpdate: c.Position.Step == sqlserver.OpAfterUpdate})
+		case c.Op == change.Delete:
+			if here, err = depart(t, here, same, c.Position); err != nil {
 				return false, err
 			}
-			arrivals[string(message.Key)], moved = here, moved || len(here) > 0
-		case message.NewRow != "" && same >= 0:
-			here[same].row, here[same].updated = message.NewRow, true
+			arrivals[string(key)], moved = here, moved || len(here) > 0
+		case same >= 0:
+			here[same].row, here[same].updated = newRow, true
 		}
 	}
 	return moved, nil
 }
 
-// depart applies a delete to its key's arrivals, of which the one at `same`, if any, is equal to the deleted row. It returns those that stay.
-func depart(t *batch.Table, here []arrival, same int, deletion *format.Message) ([]arrival, error) {
-	at := deletion.Position
+// depart applies the delete at a position to its key's arrivals, of which the one at `same`, if any, is equal to the deleted row. It returns those that stay.
+func depart(t *batch.Table, here []arrival, same int, at lsn.Position) ([]arrival, error) {
 	if same >= 0 {
 		if here[same].byUpdate && at.Step == sqlserver.OpBeforeUpdate {
 			return nil, sharedKey(t, at.LSN, "it may as well have moved one row twice, since their other columns are equal")
@@ -86,8 +81,8 @@ func depart(t *batch.Table, here []arrival, same int, deletion *format.Message) 
 	if len(here) > 1 || here[0].updated {
 		return nil, sharedKey(t, at.LSN, "their changes fit no order")
 	}
-	at.Step = sqlserver.OpAfterUpdate + 1 // behind the delete, and behind its other half if it is part of an update
-	here[0].insert.MoveTo(at)
+	at.Step = stepMoved
+	here[0].insert.Position = at
 	return here, nil
 }
 

@@ -17,36 +17,41 @@ import (
 // SET id = id + 1, that can put a key's insert ahead of the delete that made
 // room for it, and a replica would lose the row. This file restores the order.
 
-const (
-	// stepMoved puts an insert right behind the delete whose seqval it takes.
-	stepMoved = sqlserver.OpAfterUpdate + 1
-	// maxReorderBytes is the largest transaction that is held in memory to be put in order.
-	maxReorderBytes = 32 << 20
-)
+// stepMoved puts an insert right behind the delete whose seqval it takes, and behind that one's other half if it is part of an update.
+const stepMoved = sqlserver.OpAfterUpdate + 1
 
-// restoreOrder reorders, in place, messages that make up whole transactions.
-func restoreOrder(ctx context.Context, server Server, t *batch.Table, messages []format.Message) error {
-	if !orderIsUncertain(t) {
-		return nil
+// orderMayBeWrong reports whether a table's transactions must be seen whole before any of their changes has its position.
+func orderMayBeWrong(source *sqlserver.Source) bool {
+	if source.Path == sqlserver.ChangeTable {
+		return source.KeyUnproven
 	}
-	for len(messages) > 0 {
-		n, inserted, deletedLater := 0, false, false
-		for ; n < len(messages) && messages[n].Commit == messages[0].Commit; n++ {
-			inserted = inserted || messages[n].Op == change.Insert
-			deletedLater = deletedLater || inserted && messages[n].Op == change.Delete
+	return len(source.KeyColumns) > 0
+}
+
+// restoreOrder reorders, in place, changes that make up whole transactions.
+func restoreOrder(ctx context.Context, server Server, t *batch.Table, changes []format.Change) error {
+	for len(changes) > 0 {
+		var seen opSequence
+		n := 0
+		for ; n < len(changes) && changes[n].Position.LSN == changes[0].Position.LSN; n++ {
+			seen.add(changes[n].Op)
 		}
-		if deletedLater {
-			if err := reorderTransaction(ctx, server, t, messages[:n]); err != nil {
+		if seen.deleteAfterInsert {
+			if err := reorderTransaction(ctx, server, t, changes[:n]); err != nil {
 				return err
 			}
 		}
-		messages = messages[n:]
+		changes = changes[n:]
 	}
 	return nil
 }
 
-func orderIsUncertain(t *batch.Table) bool {
-	return t.Source.Path == sqlserver.Function && len(t.Source.KeyColumns) > 0
+// opSequence follows the operations of a transaction. Its order can be wrong only if a delete follows an insert.
+type opSequence struct{ inserted, deleteAfterInsert bool }
+
+func (s *opSequence) add(op change.Op) {
+	s.inserted = s.inserted || op == change.Insert
+	s.deleteAfterInsert = s.deleteAfterInsert || s.inserted && op == change.Delete
 }
 
 // keyHistory follows one key through a transaction.
@@ -55,78 +60,114 @@ type keyHistory struct {
 	// balance is inserts minus deletes.
 	balance int
 	// early is an insert that came while the key existed, and so belongs behind the next delete.
-	early *format.Message
+	early *format.Change
 }
 
-func reorderTransaction(ctx context.Context, server Server, t *batch.Table, messages []format.Message) error {
-	at := messages[0].Position.LSN
-	keys, err := keysBefore(ctx, server, t, messages)
+func reorderTransaction(ctx context.Context, server Server, t *batch.Table, changes []format.Change) error {
+	var err error
+	if t.Source.Path == sqlserver.ChangeTable {
+		_, err = separateDuplicates(t, changes)
+	} else {
+		err = placeInserts(ctx, server, t, changes)
+	}
 	if err != nil {
 		return err
 	}
-	waiting := 0
-	for i := range messages {
-		message := &messages[i]
-		switch key := keys[string(message.Key)]; {
-		case message.Op == change.Insert && !key.exists:
-			key.exists = true
-		case message.Op == change.Insert && key.early == nil:
-			key.early = message
-			waiting++
-		case message.Op == change.Delete && key.early != nil:
-			key.early.MoveTo(lsn.Position{LSN: at, Seq: message.Position.Seq, Step: stepMoved})
-			key.early = nil
-			waiting--
-		case message.Op == change.Insert, !key.exists, key.early != nil:
-			return unknownOrder(t, at, "its changes of one key fit no order")
-		case message.Op == change.Delete:
-			key.exists = false
-		}
-	}
-	if waiting > 0 {
-		return unknownOrder(t, at, "its changes of one key fit no order")
-	}
-	slices.SortStableFunc(messages, func(a, b format.Message) int { return a.Position.Compare(b.Position) })
+	slices.SortStableFunc(changes, func(a, b format.Change) int { return a.Position.Compare(b.Position) })
 	return nil
 }
 
-// keysBefore works out which keys existed before the transaction. Counting
-// tells, except for a key that starts with an insert and has as many deletes:
-// that one existed before if it exists after, which only the net function knows.
-func keysBefore(ctx context.Context, server Server, t *batch.Table, messages []format.Message) (map[string]*keyHistory, error) {
-	keys := map[string]*keyHistory{}
-	for _, message := range messages {
-		key := keys[string(message.Key)]
-		if key == nil {
-			key = &keyHistory{exists: message.Op != change.Insert}
-			keys[string(message.Key)] = key
+// placeInserts corrects the positions in a transaction that came through the function.
+func placeInserts(ctx context.Context, server Server, t *batch.Table, changes []format.Change) error {
+	at := changes[0].Position.LSN
+	byKey, histories, err := historiesOf(t.Encoder, changes)
+	if err != nil {
+		return err
+	}
+	if err := askWhichExisted(ctx, server, t, at, byKey); err != nil {
+		return err
+	}
+	if !moveEarlyInserts(changes, histories) {
+		return unknownOrder(t, at, "its changes of one key fit no order")
+	}
+	return nil
+}
+
+// historiesOf returns the history of each key, and the same for each change. It works out which keys
+// existed before the transaction as far as counting tells: those that start with no insert, or have more deletes.
+func historiesOf(encoder *format.Table, changes []format.Change) (map[string]*keyHistory, []*keyHistory, error) {
+	byKey, histories := map[string]*keyHistory{}, make([]*keyHistory, len(changes))
+	var key []byte
+	for i := range changes {
+		c := &changes[i]
+		var err error
+		if key, err = encoder.AppendKeyOf(key[:0], c); err != nil {
+			return nil, nil, err
 		}
-		switch message.Op {
+		history := byKey[string(key)]
+		if history == nil {
+			history = &keyHistory{exists: c.Op != change.Insert}
+			byKey[string(key)] = history
+		}
+		switch c.Op {
 		case change.Insert:
-			key.balance++
+			history.balance++
 		case change.Delete:
-			key.balance--
+			history.balance--
 		}
+		histories[i] = history
 	}
+	for _, history := range byKey {
+		history.exists = history.exists || history.balance < 0
+	}
+	return byKey, histories, nil
+}
+
+// askWhichExisted is for the keys that start with an insert and have as many deletes.
+// Such a key existed before the transaction if it exists after, which only the net function knows.
+func askWhichExisted(ctx context.Context, server Server, t *batch.Table, at lsn.LSN, byKey map[string]*keyHistory) error {
 	unknown := false
-	for _, key := range keys {
-		unknown = unknown || !key.exists && key.balance == 0
-		key.exists = key.exists || key.balance < 0
+	for _, history := range byKey {
+		unknown = unknown || !history.exists && history.balance == 0
 	}
-	at := messages[0].Position.LSN
 	switch {
 	case !unknown:
-		return keys, nil
+		return nil
 	case !t.Source.NetChanges:
-		return nil, unknownOrder(t, at, "the instance has no net-changes function to settle it")
+		return unknownOrder(t, at, "the instance has no net-changes function to settle it")
 	}
-	return keys, server.SurvivingKeys(ctx, t.Source, at, func(values []driver.Value) error {
-		name, err := t.Encoder.AppendKey(nil, values, at)
-		if key := keys[string(name)]; key != nil && key.balance == 0 {
-			key.exists = true
+	return server.SurvivingKeys(ctx, t.Source, at, func(values []driver.Value) error {
+		key, err := t.Encoder.AppendKey(nil, values, at)
+		if history := byKey[string(key)]; history != nil && history.balance == 0 {
+			history.exists = true
 		}
 		return err
 	})
+}
+
+// moveEarlyInserts gives each insert of a key that exists the position behind that key's next delete.
+// It reports whether each key is then inserted only while it is missing, and updated or deleted only while it exists.
+func moveEarlyInserts(changes []format.Change, histories []*keyHistory) bool {
+	waiting := 0
+	for i, key := range histories {
+		c := &changes[i]
+		switch {
+		case c.Op == change.Insert && !key.exists:
+			key.exists = true
+		case c.Op == change.Insert && key.early == nil:
+			key.early = c
+			waiting++
+		case c.Op == change.Delete && key.early != nil:
+			key.early.Position = lsn.Position{LSN: c.Position.LSN, Seq: c.Position.Seq, Step: stepMoved}
+			key.early = nil
+			waiting--
+		case c.Op == change.Insert, !key.exists, key.early != nil:
+			return false
+		case c.Op == change.Delete:
+			key.exists = false
+		}
+	}
+	return waiting == 0
 }
 
 func unknownOrder(t *batch.Table, at lsn.LSN, why string) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"math"
 
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
@@ -85,69 +84,62 @@ func (c *cursor) fetchTransactions(ctx context.Context, from lsn.Position, reach
 	if reach > 0 && firstCommit+reach < len(c.span.commits) {
 		to = c.span.commits[firstCommit+reach-1].LSN
 	}
-	read, err := c.readTransactions(ctx, from, to, c.pageSize(leastTransactionRows))
+	writer, unfinished, err := c.readTransactions(ctx, from, to, c.pageSize(leastTransactionRows))
 	switch {
 	case err != nil:
 		return page{}, err
-	case read.unfinished.IsZero():
-		return page{messages: read.whole, next: lsn.After(to), reach: 2 * reach}, c.putInOrder(ctx, read.whole)
-	case len(read.whole) > 0:
+	case unfinished.IsZero():
+		return page{messages: writer.out.Messages, next: lsn.After(to), reach: 2 * reach}, nil
+	case writer.hasMarked():
 		// The function sorts its whole range for every page, so ask for no more than fits.
-		reach = max(1, (c.span.index(read.unfinished)-firstCommit)*3/4)
-		return page{messages: read.whole, next: lsn.Before(read.unfinished), reach: reach}, c.putInOrder(ctx, read.whole)
+		reach = max(1, (c.span.index(unfinished)-firstCommit)*3/4)
+		err := writer.finishAtMark(ctx, c.server)
+		return page{messages: writer.out.Messages, next: lsn.Before(unfinished), reach: reach}, err
 	case c.table.Source.Path == sqlserver.ChangeTable:
-		return c.fetchLarge(ctx, read.unfinished)
+		return c.fetchLarge(ctx, unfinished)
 	}
-	return page{large: read.unfinished, next: lsn.After(read.unfinished), reach: 1}, nil
+	return page{large: unfinished, next: lsn.After(unfinished), reach: 1}, nil
 }
 
 // fetchLarge holds one transaction of the change table in memory, if it can, to look for rows that share a key.
 func (c *cursor) fetchLarge(ctx context.Context, at lsn.LSN) (page, error) {
-	read, err := c.readTransactions(ctx, lsn.Before(at), at, pageSize{rows: math.MaxInt, mostBytes: maxReorderBytes})
+	writer, unfinished, err := c.readTransactions(ctx, lsn.Before(at), at, pageSize{rows: math.MaxInt, mostBytes: maxReorderBytes})
 	switch {
 	case err != nil:
 		return page{}, err
-	case read.unfinished.IsZero():
-		return page{messages: read.whole, next: lsn.After(at)}, c.putInOrder(ctx, read.whole)
+	case unfinished.IsZero():
+		return page{messages: writer.out.Messages, next: lsn.After(at)}, nil
 	}
-	return page{large: at, next: lsn.After(at)}, requireNoDuplicates(c.table, read.partial)
+	return page{large: at, next: lsn.After(at)}, requireNoDuplicates(c.table, writer.held.Changes)
 }
 
-// transactions are the messages of a read: those of whole transactions, and those of the unfinished one, if any.
-type transactions struct {
-	whole, partial []format.Message
-	unfinished     lsn.LSN
-}
-
-func (c *cursor) readTransactions(ctx context.Context, from lsn.Position, to lsn.LSN, size pageSize) (transactions, error) {
-	writer := c.table.NewWriter(c.span.timeOf)
-	writer.Identify = writer.Identify || c.table.Source.Path == sqlserver.ChangeTable
+// readTransactions returns a finished writer, unless the read stopped at its size. Then it also returns the transaction that it stopped in.
+func (c *cursor) readTransactions(ctx context.Context, from lsn.Position, to lsn.LSN, size pageSize) (_ *orderedWriter, unfinished lsn.LSN, err error) {
+	writer := newOrderedWriter(c.table, c.span.timeOf)
 	var last lsn.LSN
-	rows, whole, cutShort := 0, 0, false
-	err := c.server.Read(ctx, c.table.Source, from, to, size.rows, func(row *sqlserver.Row) error {
+	rows, cutShort := 0, false
+	err = c.server.Read(ctx, c.table.Source, from, to, size.rows, func(row *sqlserver.Row) error {
 		if row.Position.LSN != last {
-			last, whole = row.Position.LSN, len(writer.Messages)
+			last = row.Position.LSN
+			if err := writer.mark(); err != nil {
+				return err
+			}
 		}
-		cutShort = writer.Bytes > size.mostBytes
+		cutShort = writer.bytes() > size.mostBytes
 		if cutShort {
 			return sqlserver.ErrEnough
 		}
 		rows++
-		return writer.Add(row)
+		return writer.add(row)
 	})
 	if err != nil {
-		return transactions{}, err
+		return nil, lsn.LSN{}, err
 	}
-	c.rowSize.Observe(writer.Bytes, rows)
 	if cutShort || rows == size.rows {
-		return transactions{whole: writer.Messages[:whole], partial: writer.Messages[whole:], unfinished: last}, nil
+		unfinished = last
+	} else {
+		err = writer.finish(ctx, c.server)
 	}
-	return transactions{whole: writer.Messages}, writer.End()
-}
-
-func (c *cursor) putInOrder(ctx context.Context, messages []format.Message) error {
-	if c.table.Source.Path == sqlserver.ChangeTable {
-		return separateDuplicates(c.table, messages)
-	}
-	return restoreOrder(ctx, c.server, c.table, messages)
+	c.rowSize.Observe(writer.bytes(), rows)
+	return writer, unfinished, err
 }

@@ -43,34 +43,24 @@ func (t *unpagedRead) release(ctx context.Context) error {
 // readLarge reads one table's part of a transaction in a single query, since
 // the function can only start at a transaction's beginning.
 func readLarge(ctx context.Context, server Server, t *batch.Table, at lsn.LSN, timeOf format.TimeOf, add func(context.Context, format.Message) error) error {
-	rows := &unpagedRead{server: server, table: t, from: at, to: at, writer: t.NewWriter(timeOf), add: add}
-	mustReorder := orderIsUncertain(t)
+	writer := newOrderedWriter(t, timeOf)
+	// One from the change table has been checked by fetchLarge.
+	writer.holds = writer.holds && t.Source.Path == sqlserver.Function
+	limit := holdLimit{server: server, writer: writer, at: at, bytes: maxReorderBytes}
+	rows := &unpagedRead{server: server, table: t, from: at, to: at, writer: writer.out, add: add}
 	err := server.Read(ctx, t.Source, lsn.Before(at), at, math.MaxInt, func(row *sqlserver.Row) error {
-		if err := rows.writer.Add(row); err != nil {
+		if err := writer.add(row); err != nil {
 			return err
 		}
-		if mustReorder && rows.writer.Bytes < maxReorderBytes {
-			return nil
-		}
-		if mustReorder {
-			uncertain, err := server.InsertsBeforeDelete(ctx, t.Source, at)
-			if err != nil {
-				return err
-			}
-			if uncertain {
-				return unknownOrder(t, at, "at over 32 MiB it is too large to settle")
-			}
-			mustReorder = false
+		if err := limit.enforce(ctx); err != nil {
+			return err
 		}
 		return rows.releaseIfFull(ctx)
 	})
-	if err == nil {
-		err = rows.writer.End()
-	}
-	if err == nil && mustReorder {
-		err = restoreOrder(ctx, server, t, rows.writer.Messages)
-	}
 	if err != nil {
+		return err
+	}
+	if err := writer.finish(ctx, server); err != nil {
 		return err
 	}
 	return rows.release(ctx)
