@@ -1,9 +1,14 @@
 package mssqlcdc
 
 import (
+	"fmt"
+	"slices"
+	"strings"
+
 	"github.com/redpanda-data/benthos/v4/public/service"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/admin"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
 // Inspection is one input of a pipeline, as package command works with it.
@@ -30,4 +35,22 @@ func Inspect(config string, resources *service.Resources) (Inspection, error) {
 		inspection.Store = settings.store(resources)
 	}
 	return inspection, nil
+}
+
+// SetMode has the Inspector read in another mode than its config's.
+func (i *Inspection) SetMode(mode string) error {
+	mode = strings.ToLower(strings.TrimSpace(mode))
+	if !slices.Contains(modes, mode) {
+		return fmt.Errorf("%q is not one of %s", mode, strings.Join(modes, ", "))
+	}
+	read := &i.Policy.Read
+	read.NetFilter = netFilters[mode]
+	switch {
+	case read.NetFilter != "":
+		read.Path = sqlserver.Net
+	case read.Path == sqlserver.Net:
+		read.Path = sqlserver.Auto
+	}
+	i.Format.OldRows, i.Format.Net = mode == "all_with_old", read.Path == sqlserver.Net
+	return nil
 }

@@ -103,6 +103,14 @@ func isConnectionString(argument string) bool {
 	return err != nil && (strings.Contains(argument, "://") || strings.ContainsAny(argument, "=@"))
 }
 
+// openEither is for the commands that take a pipeline file or a connection string.
+func openEither(c *cli.Context, argument string) (*pipeline, error) {
+	if isConnectionString(argument) {
+		return openServer(argument, c.String(zoneFlag.Name))
+	}
+	return openPipeline(c, argument)
+}
+
 // openServer returns a pipeline that reads every table of a server, and has no checkpoint.
 func openServer(dsn, zone string) (*pipeline, error) {
 	fields, err := json.Marshal(map[string]any{"connection_string": dsn, "capture_instances": []string{"*"}, "checkpoint_cache": "none", "server_time_zone": zone})

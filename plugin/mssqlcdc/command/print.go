@@ -21,10 +21,12 @@ func show[T any](c *cli.Context, result T, forPeople func(io.Writer)) error {
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(result)
 	}
-	aligned := tabwriter.NewWriter(c.App.Writer, 0, 0, 2, ' ', 0)
+	aligned := newAligned(c.App.Writer)
 	forPeople(aligned)
 	return aligned.Flush()
 }
+
+func newAligned(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
 
 // unprintable characters could end a line, or mean something to a terminal or to YAML.
 func unprintable(r rune) bool {

@@ -43,6 +43,14 @@ func New(include, exclude, excludeColumns []string) (*Selector, error) {
 	return &s, nil
 }
 
+// Only returns a Selector for other tables, with the same settings for their columns.
+func (s *Selector) Only(names []string) (_ *Selector, err error) {
+	only := *s
+	only.exclude = nil
+	only.include, err = parsePatterns(names)
+	return &only, err
+}
+
 // ExcludesColumn reports whether exclude_columns matches a column.
 func (s *Selector) ExcludesColumn(schema, table, column string) bool {
 	return slices.ContainsFunc(s.columns, func(p pattern) bool { return p.matchesParts(false, schema, table, column) })
