@@ -36,6 +36,7 @@ var actions = []action{
 	{"second instance, or first dropped", 3, (*schedule).switchOver},
 	{"instance re-created", 1, (*schedule).recreate},
 	{"restore", 4, (*schedule).backUpOrRestore},
+	{"reload of a table, or of some rows", 2, (*schedule).reload},
 	{"writer holding locks", 1, func(s *schedule) bool { s.source.transact(400 * time.Millisecond); return true }},
 	{"idle hour", 1, (*schedule).idle},
 }
@@ -69,6 +70,12 @@ func (s *schedule) depose() bool {
 	// The successor gets a little ahead.
 	time.Sleep(200 * time.Millisecond)
 	return s.cache.tenure() != before
+}
+
+func (s *schedule) reload() bool {
+	s.requests++
+	s.cache.request(s.requests, pick(s.random, s.source.tables...).name, pick(s.random, "", "n % 2 = 0"))
+	return true
 }
 
 func (s *schedule) idle() bool {

@@ -103,6 +103,7 @@ func (c *cache) execute(command string, args []string) (reply string) {
 // checkpoint is the part of the stored form that says how far delivery has got.
 type checkpoint struct {
 	Tenure, Sequence int64
+	Requests         int
 	Tables           []struct {
 		Table, Instance, LSN, Delivered string
 		CommitTime                      string `json:"commit_time"`
@@ -140,6 +141,13 @@ func (c *cache) checkpoints() (copies []checkpoint) {
 		}
 	}
 	return copies
+}
+
+// request leaves what the reload command does.
+func (c *cache) request(number int, table, where string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.values[fmt.Sprint("mssql_cdc=request.", number)] = fmt.Sprintf(`{"schema":"dbo","table":%q,"where":%q}`, table, where)
 }
 
 func (c *cache) tenure() (newest int64) {

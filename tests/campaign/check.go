@@ -53,11 +53,16 @@ func (e evidence) undone() []transaction {
 // nothingIsInvented compares each message with the change that it reports, value for value.
 func (e evidence) nothingIsInvented() error {
 	written, removed := map[identity]change{}, map[identity]change{}
-	// touched has the rows that changes have had, at no LSN. Only those may be counted again.
+	// touched has every row that there has been, also inside a transaction, at no LSN. Any of them may be counted again.
 	touched := map[identity]row{}
+	for _, t := range e.tables {
+		for version, r := range t.versions {
+			touched[identity{"", t.name, version}] = r
+		}
+	}
 	for _, tx := range slices.Concat(e.undone(), e.history) {
 		for _, c := range tx.changes {
-			touched[identity{"", c.table, c.before.version()}], touched[identity{"", c.table, c.after.version()}] = c.before, c.after
+			touched[identity{"", c.table, c.row().version()}] = c.row()
 			if c.after != nil {
 				written[identity{tx.lsn, c.table, c.after.version()}] = c
 			}

@@ -9,13 +9,17 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 )
 
-// patience bounds every wait for the product. Only a failing schedule uses it up.
-const patience = 90 * time.Second
+// A wait for the product ends once nothing has arrived for `patience`, and after longestWait in any case. Only a failing schedule uses either up.
+const (
+	patience    = 90 * time.Second
+	longestWait = 10 * time.Minute
+)
 
 // Tally counts what happened, by name.
 type Tally map[string]int
@@ -37,6 +41,8 @@ type schedule struct {
 	// causes has, for each table, what has happened that may be reported as a gap.
 	causes  map[string][]cause
 	restore *restore
+	// requests counts the reloads that have been asked for.
+	requests int
 }
 
 // failure ends a schedule, as a panic.
@@ -146,7 +152,8 @@ func (s *schedule) settle() {
 	s.journal.note("settling at %s", s.source.maxLSN)
 	s.await("the checkpoint to reach "+s.source.maxLSN, func() bool {
 		copies := s.cache.checkpoints()
-		return len(copies) == 2 && copies[0].isAt(s.source.maxLSN, s.source.maxTime) && copies[1].isAt(s.source.maxLSN, s.source.maxTime)
+		isBehind := func(c checkpoint) bool { return c.Requests < s.requests || !c.isAt(s.source.maxLSN, s.source.maxTime) }
+		return len(copies) == 2 && !slices.ContainsFunc(copies, isBehind)
 	})
 	must(s.evidence().check())
 }
@@ -163,9 +170,13 @@ func (s *schedule) evidence() evidence {
 }
 
 func (s *schedule) await(what string, holds func() bool) {
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
+	began, lastArrival, arrived := time.Now(), time.Now(), 0
+	for ; !holds(); time.Sleep(20 * time.Millisecond) {
 		s.readers.tend()
-		if time.Now().After(deadline) {
+		if count := len(s.sink.messages()); count > arrived {
+			lastArrival, arrived = time.Now(), count
+		}
+		if time.Since(lastArrival) > patience || time.Since(began) > longestWait {
 			must(errors.New("waited in vain for " + what))
 		}
 	}

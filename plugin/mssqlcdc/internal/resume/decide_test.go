@@ -184,8 +184,7 @@ func TestKeylessCopyIsReloadedIfRepeatsWouldComeAtNewPositions(t *testing.T) {
 		happens  func(*world)
 		reloaded []string
 	}{
-		"after a crash":      {func(*world) {}, []string{"heap"}},
-		"after a clean stop": {func(w *world) { w.state.Released = true }, nil},
+		"after a crash": {func(*world) {}, []string{"heap"}},
 		"after a clean stop inside a transaction": {func(w *world) {
 			w.state.Released, w.state.Tables[1].Position = true, inside(50)
 		}, []string{"heap"}},

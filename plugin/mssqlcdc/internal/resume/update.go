@@ -111,11 +111,11 @@ func (d *decision) needsReload(t *Table, newEpoch bool) bool {
 		// A pass without a key cannot be resumed, and ranges of another key mean nothing.
 		return keyless || was.Snapshot == nil || !slices.Equal(keyOf(t.Source), was.Snapshot.Key)
 	}
-	// After a crash, or inside a transaction, some changes come again. At new positions they pass for new, and without a key they would count twice.
+	// Changes that were applied but not acknowledged come again, even after a clean stop.
+	// At new positions they pass for new, and without a key they would count twice.
 	newPositions := newEpoch || was.Path != "" && was.Path != string(t.Source.Path)
-	repeats := !d.state.Released || was.Position.Inside()
 	wholeCopy := d.policy.StartFrom.Snapshot || !was.Loaded.IsZero()
-	return keyless && newPositions && repeats && wholeCopy
+	return keyless && newPositions && wholeCopy
 }
 
 // mayLackRows reports whether rows read from the table were sent after the last change that an entry counts as delivered.

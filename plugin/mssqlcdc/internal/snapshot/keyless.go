@@ -129,12 +129,15 @@ func (s *Loader) loadKeyless(ctx context.Context, next func() lsn.LSN) error {
 
 // readIfDue waits for the changes that an earlier session may have sent, since these rows must lie behind them.
 func (s *Loader) readIfDue(ctx context.Context, k *keylessLoad, next lsn.LSN) error {
+	// A run whose stop_at lies below the newest commit never gets there.
+	hurried := s.hurried.Load()
+	caughtUp := hurried || s.config.Head.Less(next)
 	switch {
 	case k.load.dropped.Load():
 	case k.passDue && !lsnAt(k.load.table, next.Prev()).Less(k.load.found.Began):
 		k.passDue = false
 		return s.readInOnePass(ctx, k)
-	case k.recount != nil && s.config.Head.Less(next) && k.recount.due(s.hurried.Load()):
+	case k.recount != nil && caughtUp && k.recount.due(hurried):
 		return s.countAgain(ctx, k)
 	}
 	return nil
