@@ -172,6 +172,21 @@ func TestCacheThatIsDownAtStartIsWaitedFor(t *testing.T) {
 	}
 }
 
+func TestCacheWithABadSettingStopsThePipeline(t *testing.T) {
+	t.Parallel()
+	s := serverWith(t, harness.Function, "t")
+	for cache, remedy := range map[string]string{"redis: {url: 'redis://:Hunter2/x@127.0.0.1'}": "url is not valid", "file: {directory: missing}": "must exist and be writable"} {
+		config := harness.WriteConfig(t, s.Pipeline(settings{"checkpoint_cache": "shared"}).YAML()+"  - {label: shared, "+cache+"}\n"+toStdout)
+		process := harness.Connect(t, nil, "run", config)
+		assert.Equal(t, 1, process.Wait())
+		assert.Contains(t, process.LastLine(), remedy)
+		assert.NotContains(t, printedBy(process), "Hunter2")
+		code, printed := command(t, nil, "check", config)
+		assert.Equal(t, 1, code)
+		assert.Contains(t, printed, remedy)
+	}
+}
+
 // appearAt makes a server appear at another address.
 func appearAt(t *testing.T, from, to string) {
 	listener, err := net.Listen("tcp", from)

@@ -52,7 +52,12 @@ func labelled(label string) (resources *service.Resources, err error) {
 	if err := builder.AddRateLimitYAML("{label: " + quote(label) + ", label_holder: {}}"); err != nil {
 		return nil, err
 	}
-	_, _, err = builder.Build() // it holds nothing to close
+	holder, _, err := builder.Build() // it has nothing to close
+	if err != nil {
+		return nil, err
+	}
+	// A resource is built at its first use.
+	err = holder.AccessRateLimit(context.Background(), label, func(service.RateLimit) {})
 	return resources, err
 }
 
