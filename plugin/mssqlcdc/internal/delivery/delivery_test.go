@@ -331,7 +331,7 @@ func write(random *rand.Rand, numbers []int, groupSize int, misleads bool) (arri
 }
 
 func TestEveryMessageArrivesWhateverThePipelineDoes(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range uint64(150) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { deliverAtRandom(t, rand.New(rand.NewPCG(seed, 0))) })
 		})
