@@ -32,7 +32,7 @@ func TestRoutingExample(t *testing.T) {
 	drain()
 
 	assert.Equal(t, []string{"1|v1"}, replica.Rows(`SELECT id || '|' || v FROM dbo."Prodotti"`))
-	assert.Equal(t, []string{"Prodotti"}, replica.Rows(`SELECT tablename::text FROM pg_tables WHERE schemaname = 'dbo' AND tablename <> '_cdc_readers'`))
+	assert.Equal(t, []string{"Prodotti"}, replica.Rows(`SELECT tablename::text FROM pg_tables WHERE schemaname = 'dbo' AND NOT starts_with(tablename, '_cdc_')`))
 	require.GreaterOrEqual(t, len(store.Keys()), 2)
 	for _, key := range store.Keys() {
 		assert.Contains(t, key, "/dbo/Ordini/")
