@@ -7,7 +7,9 @@ package stored
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -33,6 +35,8 @@ type shape struct {
 	later   string
 	// next has the position, the brief and any "began" of each message that must follow.
 	next []string
+	// rising names the counters that a start raises, besides those that every start does.
+	rising []string
 }
 
 func oneTransaction(s *harness.Server) {
@@ -108,6 +112,44 @@ var shapes = map[string]shape{
 			`00000000002A00000018001FFFFFFFFE0000000000000000000001 delete 1`,
 		},
 	},
+	// Both tables went into Postgres by a snapshot. Then t was reset to earliest, and u reloaded.
+	"format2/receipts.json": {
+		settings: settings{"start_from": "snapshot"},
+		history:  oneTransaction,
+		later:    "UPDATE t SET v = 'z' WHERE id = 2; DELETE u",
+		next: []string{
+			`00000000002A000000200001000000020000002A00000018001D04 update 2`,
+			`00000000002A000000200001000000030000002A00000018001F01 delete "x",1`,
+		},
+	},
+	// A second reload, whose condition picks no row, waits behind the first. Neither sweeps anything.
+	"format2/mid-reload-of-some-rows.json": {
+		settings: settings{"capture_instances": []string{"dbo.t"}},
+		history:  oneTransaction,
+		later:    "INSERT u VALUES ('y', 1)",
+		next: []string{
+			`00000000002A00000018001FFFFFFFFF000018F6E4EBF050449001 read 2`,
+		},
+	},
+	// The new recovery fork is stored, but the gap's notice was never acknowledged.
+	"format2/restored.json": {
+		settings: settings{"capture_instances": []string{"dbo.u"}, "on_gap": "skip"},
+		history: func(s *harness.Server) {
+			beforeRestore(s)
+			restore(s)
+		},
+		later: "DELETE u WHERE region = 'y'",
+		next: []string{
+			`00020000002A000000180005000000000000000000000000000000 gap`,
+			`00020000002A00000018001B000000020000002A00000018001102 insert "x",1`,
+			`00020000002A00000018001B000000030000002A00000018001302 insert "x",2`,
+			`00020000002A00000018001B000000040000002A00000018001502 insert "x",3`,
+			`00020000002A00000018001B000000050000002A00000018001702 insert "x",4`,
+			`00020000002A00000018001B000000060000002A00000018001902 insert "y",1`,
+			`00020000002A000000200001000000020000002A00000018001F01 delete "y",1`,
+		},
+		rising: []string{"epoch"},
+	},
 }
 
 func beforeRestore(s *harness.Server) {
@@ -134,23 +176,30 @@ func newServer(t *testing.T) *harness.Server {
 }
 
 var (
-	commitTime  = regexp.MustCompile(`("(0x\w+)"(?:,"commit_time"|],"last_window_time"):")[\d:.T-]+`)
-	createdTime = regexp.MustCompile(`("instance":"(\w+)","instance_created":")[\d:.T-]+`)
+	commitTime   = regexp.MustCompile(`("(0x\w+)"(?:,"commit_time"|],"last_window_time"):")[\d:.T-]+`)
+	recoveryFork = regexp.MustCompile(`("recovery_fork":")[\w-]+`)
+	createdTime  = regexp.MustCompile(`("instance":"(\w+)","instance_created":")[\d:.T-]+`)
 )
 
-// onClockOf replaces the clock readings by which a checkpoint knows its database, since no replay hits the same millisecond.
+// onClockOf replaces the clock readings and the recovery fork by which a checkpoint knows its database, since no replay gets the same.
 func onClockOf(t *testing.T, s *harness.Server, checkpoint string) string {
 	replace := func(field *regexp.Regexp, layout, before, after string) {
 		checkpoint = field.ReplaceAllStringFunc(checkpoint, func(text string) string {
 			match := field.FindStringSubmatch(text)
 			var reading time.Time
-			require.NoError(t, s.Admin.QueryRow(before+match[2]+after).Scan(&reading))
+			err := s.Admin.QueryRow(before + match[2] + after).Scan(&reading)
+			if errors.Is(err, sql.ErrNoRows) {
+				return text // a restore has undone it
+			}
+			require.NoError(t, err)
 			return match[1] + reading.Format(layout)
 		})
 	}
 	replace(commitTime, "2006-01-02T15:04:05.999", "SELECT tran_end_time FROM cdc.lsn_time_mapping WHERE start_lsn = ", "")
 	replace(createdTime, "2006-01-02T15:04:05.000", "SELECT create_date FROM cdc.change_tables WHERE capture_instance = '", "'")
-	return checkpoint
+	var fork string
+	require.NoError(t, s.Admin.QueryRow("SELECT CAST(recovery_fork_guid AS nvarchar(36)) FROM sys.database_recovery_status WHERE database_id = DB_ID()").Scan(&fork))
+	return recoveryFork.ReplaceAllString(checkpoint, "${1}"+fork)
 }
 
 func fixture(t *testing.T, name string) string {
@@ -209,7 +258,7 @@ func TestEveryFieldSurvives(t *testing.T) {
 		var old, fresh map[string]any
 		require.NoError(t, json.Unmarshal([]byte(checkpoint), &old))
 		require.NoError(t, json.Unmarshal(rewritten, &fresh))
-		for _, counter := range []string{"sequence", "tenure"} {
+		for _, counter := range append([]string{"sequence", "tenure"}, each.rising...) {
 			assert.Greater(t, fresh[counter], old[counter], counter)
 			delete(old, counter)
 		}
