@@ -38,6 +38,7 @@ type input struct {
 	keeper    *checkpoint.Keeper
 	reader    *capture.Reader
 	lease     *lease.Lease
+	reporter  *lease.Reporter
 	metrics   *metrics
 	delivery  *delivery.Delivery[*attempt]
 	watch     *delivery.Watch
@@ -68,8 +69,11 @@ func newInput(settings settings, resources *service.Resources) *input {
 		log.Warn(ignored)
 	}
 	in := &input{settings: settings, resources: resources, keeper: keeper, metrics: metrics, cancel: func() {}, ended: make(chan struct{}), release: func() {}}
+	in.reporter = lease.NewReporter(settings.store(resources).SaveReader)
+	settings.reader.Failed = in.reporter.Failed
 	in.lease = lease.New(lease.Config{
 		Server: settings.reader.Server, Keeper: keeper, StandBy: settings.reader.Policy.StopAt.IsZero(), Log: log, Standing: metrics.Standby,
+		Failed: in.reporter.Failed,
 	})
 	in.receipts = receipts.New(receipts.Config{
 		Keeper: keeper, Find: link.RegistryOf(resources).Find, Key: settings.key, Server: settings.reader.Server.Address(), Ordered: settings.maxInFlight == 1, Log: log,
@@ -105,6 +109,7 @@ func (in *input) Connect(ctx context.Context) error {
 		in.workers.Go(func() { in.supervise(background, reading) })
 		in.workers.Go(func() { in.showBlocks(background, refuse) })
 		in.workers.Go(func() { in.receipts.Run(background, in.isReading) })
+		in.workers.Go(func() { in.reporter.Run(background, in.lease) })
 		in.workers.Go(func() { in.metrics.followCheckpoint(background, in.keeper) })
 		in.workers.Go(func() {
 			in.keeper.Run(background, func(err error) {
@@ -156,6 +161,10 @@ func (in *input) supervise(ctx, reading context.Context) {
 	} else {
 		_ = in.save() // the reason for stopping matters more
 	}
+	if err != nil {
+		in.reporter.Failed(err)
+	}
+	_ = in.reporter.Report(ctx, in.lease) // the log has it too
 	// A standby, or the reset command, may have the checkpoint now.
 	in.lease.Stop()
 	in.failure = err

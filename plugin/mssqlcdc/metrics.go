@@ -16,7 +16,7 @@ type metrics struct {
 	changes, gaps                                *service.MetricCounter
 	lag, checkpointAge, captureAge, timeToExpiry *service.MetricGauge
 	snapshotProgress, reading, standby           *service.MetricGauge
-	blocked, checkpointInfo                      *service.MetricGauge
+	blocked, checkpointInfo, tableLag            *service.MetricGauge
 	queries                                      *service.MetricTimer
 }
 
@@ -25,6 +25,7 @@ func newMetrics(exporter *service.Metrics) *metrics {
 		changes:          exporter.NewCounter("mssql_cdc_changes_total", "table", "operation"),
 		gaps:             exporter.NewCounter("mssql_cdc_gaps_total"),
 		lag:              exporter.NewGauge("mssql_cdc_lag_seconds"),
+		tableLag:         exporter.NewGauge("mssql_cdc_table_lag_seconds", "table"),
 		checkpointAge:    exporter.NewGauge("mssql_cdc_checkpoint_age_seconds"),
 		captureAge:       exporter.NewGauge("mssql_cdc_capture_age_seconds"),
 		timeToExpiry:     exporter.NewGauge("mssql_cdc_time_to_expiry_seconds"),
@@ -48,6 +49,10 @@ func (m *metrics) CaptureAge(age time.Duration)    { m.captureAge.Set(int64(age.
 func (m *metrics) TimeToExpiry(left time.Duration) { m.timeToExpiry.Set(int64(left.Seconds())) }
 func (m *metrics) Reading(reading bool)            { m.reading.Set(oneIf(reading)) }
 func (m *metrics) Standby(standby bool)            { m.standby.Set(oneIf(standby)) }
+
+func (m *metrics) TableLag(table string, lag time.Duration) {
+	m.tableLag.Set(int64(lag.Seconds()), table)
+}
 
 func (m *metrics) SnapshotProgress(table string, fraction float64) {
 	m.snapshotProgress.Set(int64(100*fraction), table)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -72,13 +73,15 @@ func TestDirectPipelineGoesOnFromTheFailedMessage(t *testing.T) {
 	assert.Len(t, harness.ParseLines(t, string(lines)), 1)
 }
 
-// valueShownBy runs the query of a block's line as the reader, and returns the column v of its one row.
-func valueShownBy(t *testing.T, s *harness.Server, printed string) (value string) {
+// valueShownBy runs the command of a block's line, and returns the column v of the change at the line's position.
+func valueShownBy(t *testing.T, s *harness.Server, printed string) string {
 	t.Helper()
-	query := regexp.MustCompile(`To see it, run: (SELECT .*;)`).FindStringSubmatch(printed)
-	require.NotNil(t, query, printed)
-	require.NoError(t, s.Open(s.ReaderURL()).QueryRow(strings.Replace(query[1], "*", "v", 1)).Scan(&value))
-	return value
+	line := regexp.MustCompile(`at position (\w+)\..*To see it, run: connect mssql-cdc changes --table '(.*?)' --from (\w+) --to (\w+)`).FindStringSubmatch(printed)
+	require.NotNil(t, line, printed)
+	shown := changesOf(t, s, "--table", line[2], "--from", line[3], "--to", line[4])
+	i := slices.IndexFunc(shown, func(m message) bool { return m.Position == line[1] })
+	require.GreaterOrEqual(t, i, 0, shown)
+	return strings.Trim(harness.ParseRow(shown[i].After)["v"], `"`)
 }
 
 func TestBlockShowsEverywhereUntilItIsMended(t *testing.T) {

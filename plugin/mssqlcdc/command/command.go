@@ -40,7 +40,7 @@ func New() *cli.Command {
 		Subcommands: []*cli.Command{
 			subcommand("init", "<connection string>", "Print a pipeline for the tables that a login can read", initialize, zoneFlag, outputFlag),
 			subcommand("check", "<pipeline file>", "Try every prerequisite, and say how to mend those that fail", check, configFlags...),
-			subcommand("status", "<pipeline file or connection string>", "Show each table's window and checkpoint", status, append(configFlags, zoneFlag)...),
+			subcommand("status", "<pipeline file or connection string>", "Show each table's window and checkpoint", status, append(configFlags, zoneFlag, watchFlag)...),
 			subcommand("changes", "<pipeline file or connection string>", "Print a table's changes between two times or LSNs", changes, append(changesFlags(), configFlags...)...),
 			subcommand("reload", "<pipeline file>", "Send a table, or some of its rows, again", reload, append(reloadFlags(), configFlags...)...),
 			subcommand("reset", "<pipeline file>", "Move the checkpoint", reset, append(resetFlags(), configFlags...)...),

@@ -15,13 +15,8 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 )
 
-func status(c *cli.Context, argument string) (err error) {
-	var p *pipeline
-	if isConnectionString(argument) {
-		p, err = openServer(argument, c.String(zoneFlag.Name))
-	} else {
-		p, err = openPipeline(c, argument)
-	}
+func status(c *cli.Context, argument string) error {
+	p, err := openEither(c, argument)
 	if err != nil {
 		return err
 	}
@@ -33,18 +28,15 @@ func status(c *cli.Context, argument string) (err error) {
 	if err != nil {
 		return err
 	}
+	if c.Bool(watchFlag.Name) {
+		return watchStatus(c, p, destinations)
+	}
 	found, err := p.Status(c.Context, destinations...)
 	if err != nil {
 		return err
 	}
 
-	if err := show(c, found, func(w io.Writer) {
-		if p.Store != nil {
-			printProgress(w, found)
-		}
-		printWindows(w, found)
-		printProblems(w, found)
-	}); err != nil {
+	if err := show(c, found, func(w io.Writer) { printStatus(w, p, found, false) }); err != nil {
 		return err
 	}
 	if slices.ContainsFunc(found.Tables, func(table admin.TableStatus) bool { return table.Progress != nil && table.Gap }) {
@@ -61,19 +53,63 @@ func status(c *cli.Context, argument string) (err error) {
 	return fmt.Errorf("Delivery has been blocked since %s. It goes on once the cause is mended.", found.Blocked.Since.UTC().Format(time.RFC3339))
 }
 
-func printProgress(w io.Writer, found admin.Status) {
-	row(w, "TABLE", "STATE", "OLDEST KEPT … NEWEST", "LAG", "WAITING", "EXPIRES IN", "CHECKPOINT")
+// printStatus leaves the windows out of a live view of a pipeline, which has to fit a screen.
+func printStatus(w io.Writer, p *pipeline, found admin.Status, live bool) {
+	if p.Store != nil {
+		printReader(w, *found.Reader)
+		printProgress(w, found, live)
+	}
+	if p.Store == nil || !live {
+		printWindows(w, found)
+	}
+	printProblems(w, found)
+}
+
+func printReader(w io.Writer, reader admin.ReaderStatus) {
+	where := fmt.Sprintf("on %s as process %d, since %s UTC", reader.Host, reader.Process, reader.Since.UTC().Format(time.DateTime))
+	switch {
+	case reader.Alive && reader.Since.IsZero():
+		row(w, "A reader is running.")
+	case reader.Alive:
+		row(w, "A reader is running "+where+".")
+	case reader.Since.IsZero():
+		row(w, "No reader is running.")
+	default:
+		row(w, "No reader is running. The last one ran "+where+".")
+	}
+	if reader.LastError != "" {
+		row(w, fmt.Sprintf("Its last error, at %s UTC: %s", reader.LastErrorAt.UTC().Format(time.DateTime), reader.LastError))
+	}
+	row(w)
+}
+
+func printProgress(w io.Writer, found admin.Status, live bool) {
+	last := "CHECKPOINT"
+	if live {
+		last = "ROWS/S"
+	}
+	row(w, "TABLE", "STATE", "OLDEST KEPT … NEWEST", "LAG", "WAITING", "EXPIRES IN", last)
 	for _, table := range found.Tables {
 		switch {
 		case table.Progress == nil:
 			row(w, table.Table, "not started", "-", "-", "-", "-", "-")
 		case table.Problem != "":
-			row(w, table.Table, stateOf(table, found), bar(table), "-", "-", "-", table.Checkpoint.String())
+			row(w, table.Table, stateOf(table, found), bar(table), "-", "-", "-", lastCell(table, live))
 		default:
-			row(w, table.Table, stateOf(table, found), bar(table), seconds(table.LagSeconds), humanize.Comma(table.Waiting), seconds(table.SecondsLeft), table.Checkpoint.String())
+			row(w, table.Table, stateOf(table, found), bar(table), seconds(table.LagSeconds), humanize.Comma(table.Waiting), seconds(table.SecondsLeft), lastCell(table, live))
 		}
 	}
 	row(w)
+}
+
+func lastCell(table admin.TableStatus, live bool) string {
+	switch {
+	case !live:
+		return table.Checkpoint.String()
+	case table.Rate == nil:
+		return "-"
+	}
+	return humanize.CommafWithDigits(*table.Rate, 1)
 }
 
 func stateOf(table admin.TableStatus, all admin.Status) string {
@@ -143,6 +179,9 @@ func printProblems(w io.Writer, found admin.Status) {
 		problems = append(problems, found.Blocked.Reason)
 	}
 	for _, table := range found.Tables {
+		if len(table.NotCaptured) > 0 {
+			problems = append(problems, fmt.Sprintf("%s: CDC does not record the columns %s.", table.Table, strings.Join(table.NotCaptured, ", ")))
+		}
 		if table.Progress != nil && table.Problem != "" {
 			problems = append(problems, table.Problem)
 		}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lease"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/receipts"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/resume"
@@ -20,8 +19,11 @@ import (
 
 // Status is how a pipeline's tables stand.
 type Status struct {
-	Database string        `json:"database"`
-	Tables   []TableStatus `json:"tables"`
+	Database string    `json:"database"`
+	At       time.Time `json:"at"`
+	// Reader is nil if there is only a server to look at.
+	Reader *ReaderStatus `json:"reader,omitempty"`
+	Tables []TableStatus `json:"tables"`
 	// Problems concern the capture job, and tables that have vanished.
 	Problems []string `json:"problems,omitempty"`
 	// Unreached has the error of each destination that could not be asked for its receipts.
@@ -30,12 +32,20 @@ type Status struct {
 	Blocked *checkpoint.Block `json:"blocked,omitempty"`
 }
 
+// ReaderStatus tells whether a reader holds the lock, and what it or the last one has said. Host is empty if none has.
+type ReaderStatus struct {
+	Alive bool `json:"alive"`
+	checkpoint.Reader
+}
+
 // TableStatus is one table's window, and its checkpoint if it has one.
 type TableStatus struct {
 	Table    string       `json:"table"`
 	Instance string       `json:"capture_instance"`
 	Min      window.Point `json:"window_from"`
 	Max      window.Point `json:"window_to,omitzero"`
+	// NotCaptured names the columns that CDC does not record.
+	NotCaptured []string `json:"columns_not_captured,omitempty"`
 	*Progress
 }
 
@@ -50,6 +60,11 @@ type Progress struct {
 	Waiting      int64             `json:"changes_waiting"`
 	SecondsLeft  int64             `json:"seconds_to_expiry"`
 	SnapshotRows *SnapshotProgress `json:"snapshot,omitempty"`
+	// Rate is set by StatusAfter.
+	Rate *float64 `json:"rows_per_second,omitempty"`
+
+	// next is the lowest LSN that the checkpoint has not passed.
+	next lsn.LSN
 }
 
 // SnapshotProgress counts an unfinished snapshot's rows. Total is the server's estimate.
@@ -60,11 +75,15 @@ type SnapshotProgress struct {
 
 // Status takes no lock, and leaves the checkpoint as it is. It shows the tables as a run would find them once it has asked the destinations.
 func (in Inspector) Status(ctx context.Context, destinations ...link.Destination) (Status, error) {
+	return in.status(ctx, Status{}, destinations)
+}
+
+func (in Inspector) status(ctx context.Context, earlier Status, destinations []link.Destination) (Status, error) {
 	stored, err := in.load(ctx)
 	if err != nil {
 		return Status{}, err
 	}
-	var status Status
+	status := Status{At: time.Now()}
 	stored, err = in.compare(ctx, stored, destinations, &status)
 	if err != nil {
 		return Status{}, err
@@ -84,7 +103,7 @@ func (in Inspector) Status(ctx context.Context, destinations ...link.Destination
 
 	status.Database, status.Tables = v.facts.Database.Name, make([]TableStatus, len(v.plan.Tables))
 	status.Problems = slices.Concat(v.plan.Missing, status.Problems)
-	if status.Blocked, err = in.findBlock(ctx, client, stored); err != nil {
+	if err := in.findReader(ctx, client, stored, &status); err != nil {
 		return Status{}, err
 	}
 	for _, name := range v.plan.Unready {
@@ -93,11 +112,24 @@ func (in Inspector) Status(ctx context.Context, destinations ...link.Destination
 	if v.facts.Health.Stalled() {
 		status.Problems = append(status.Problems, v.facts.Health.ExplainStall())
 	}
-	return status, v.forEach(ctx, func(ctx context.Context, i int, t *resume.Table) (err error) {
+	before := map[string]*Progress{}
+	for _, table := range earlier.Tables {
+		before[table.Table] = table.Progress
+	}
+	return status, v.forEach(ctx, func(ctx context.Context, i int, t *resume.Table) error {
 		status.Tables[i] = TableStatus{Table: t.Name(), Instance: t.Window.Instance, Min: t.Window.Min, Max: v.facts.Head}
-		if !t.Added {
-			status.Tables[i].Progress, err = v.progressOf(ctx, t, retention)
+		if t.Err == nil {
+			status.Tables[i].NotCaptured = t.Source.NotCaptured()
 		}
+		if t.Added {
+			return nil
+		}
+		progress, err := v.progressOf(ctx, t, retention)
+		if err != nil {
+			return err
+		}
+		status.Tables[i].Progress = progress
+		progress.Rate, err = v.rateOf(ctx, t, progress, before[t.Name()], status.At.Sub(earlier.At))
 		return err
 	})
 }
@@ -129,29 +161,32 @@ func (in Inspector) compare(ctx context.Context, state checkpoint.State, destina
 	return state, nil
 }
 
-// findBlock passes over a block that a reader left behind when it was stopped or killed: nobody knows whether that still holds.
-func (in Inspector) findBlock(ctx context.Context, client *sqlserver.Client, stored checkpoint.State) (*checkpoint.Block, error) {
+// findReader passes over a block that a reader left behind when it was stopped or killed: nobody knows whether that still holds.
+func (in Inspector) findReader(ctx context.Context, client *sqlserver.Client, stored checkpoint.State, status *Status) (err error) {
 	if in.Store == nil {
-		return nil, nil
+		return nil
+	}
+	status.Reader = &ReaderStatus{}
+	if status.Reader.Reader, err = in.Store.LoadReader(ctx); err != nil {
+		return err
+	}
+	// Asking for the lock would make an id for a pipeline that has never run.
+	if stored.Tables == nil && status.Reader.Host == "" {
+		return nil
+	}
+	if status.Reader.Alive, err = in.isReading(ctx, client); err != nil {
+		return err
 	}
 	block, err := in.Store.LoadBlock(ctx, stored)
-	if block == nil || block.Final {
-		return block, err
+	if block != nil && (block.Final || status.Reader.Alive) {
+		status.Blocked = block
 	}
-	id, err := in.Store.Identify(ctx)
-	if err != nil {
-		return nil, err
-	}
-	alive, err := client.IsLocked(ctx, lease.LockName(id))
-	if !alive {
-		return nil, err
-	}
-	return block, err
+	return err
 }
 
 func (v *view) progressOf(ctx context.Context, t *resume.Table, retention time.Duration) (*Progress, error) {
 	verdict := t.Window.Judge()
-	progress := &Progress{Checkpoint: t.Was.Point(), Verdict: verdict.String()}
+	progress := &Progress{Checkpoint: t.Was.Point(), Verdict: verdict.String(), next: t.Was.Position.Needs()}
 	if verdict != window.Intact {
 		progress.Gap, progress.Problem = t.HasGap(), t.Window.Explain()
 		return progress, nil

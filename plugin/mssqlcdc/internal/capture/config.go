@@ -25,6 +25,8 @@ type Config struct {
 	SnapshotRate int
 	// Retention is 0 if the server is to be asked.
 	Retention time.Duration
+	// Failed is told of each error that is tried again, apart from those that are expected.
+	Failed func(error)
 	// Notices are the kinds of notice to send.
 	Notices []change.Op
 }

@@ -15,7 +15,9 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lease"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/logging"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/receipts"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/resume"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/timeline"
 )
@@ -74,7 +76,13 @@ func (r *Reader) Started() <-chan struct{} { return r.started }
 func (r *Reader) Run(ctx context.Context) error {
 	defer close(r.batches)
 	failures := newFailures(r.log)
-	return retry.Loop{Failed: failures.report}.Run(ctx, func(recovered func()) error {
+	report := func(err error, pause time.Duration) {
+		failures.report(err, pause)
+		if !errors.Is(err, resume.ErrInstancesChanged) && !errors.Is(err, sqlserver.ErrSchemaChanged) {
+			r.config.Failed(err)
+		}
+	}
+	return retry.Loop{Failed: report}.Run(ctx, func(recovered func()) error {
 		for {
 			tenure, err := r.lease.Await(ctx)
 			if err != nil {

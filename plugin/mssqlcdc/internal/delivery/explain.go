@@ -121,28 +121,19 @@ func sentence(text string) string { return strings.TrimRight(text, ". \n") + "."
 
 // howToSee returns a sentence on finding one table's messages on the server, with a space before it. A notice has no row to find.
 func howToSee(messages []format.Message) string {
+	name := sqlserver.QuoteName(messages[0].Table.Info.Schema) + "." + sqlserver.QuoteName(messages[0].Table.Info.Name)
 	changes := slices.DeleteFunc(slices.Clone(messages), func(each format.Message) bool { return each.Op == change.Read || each.Op.IsNotice() })
 	if len(changes) == 0 {
 		if !slices.ContainsFunc(messages, func(each format.Message) bool { return each.Op == change.Read }) {
 			return ""
 		}
-		table := messages[0].Table.Info
-		return fmt.Sprintf(" It is part of a snapshot, so look in the table itself: SELECT * FROM %s.%s;", sqlserver.QuoteName(table.Schema), sqlserver.QuoteName(table.Name))
+		return " It is part of a snapshot, so look in the table itself: SELECT * FROM " + name + ";"
 	}
 
-	// One instance's function refuses a range that reaches into the time of another.
-	first := changes[0]
-	from, to := first.Position.LSN, first.Position.LSN
+	from, to := changes[0].Position.LSN, changes[0].Position.LSN
 	for _, each := range changes {
-		if each.Table.Instance == first.Table.Instance {
-			from, to = lsn.Min(from, each.Position.LSN), lsn.Max(to, each.Position.LSN)
-		}
+		from, to = lsn.Min(from, each.Position.LSN), lsn.Max(to, each.Position.LSN)
 	}
-	query := fmt.Sprintf("SELECT * FROM cdc.%s(%s, %s, N'all update old')", sqlserver.QuoteName("fn_cdc_get_all_changes_"+first.Table.Instance), from, to)
-	// A net change has no seqval, and an insert that we have put in order has taken another row's.
-	hasSeqval := !first.Position.Seq.IsZero() && first.Position.Step <= sqlserver.OpAfterUpdate
-	if len(changes) == 1 && hasSeqval {
-		query += fmt.Sprintf(" WHERE __$seqval = %s", first.Position.Seq)
-	}
-	return " To see it, run: " + query + ";"
+	forShell := "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
+	return fmt.Sprintf(" To see it, run: connect mssql-cdc changes --table %s --from %s --to %s <pipeline file>", forShell, from, to)
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 )
 
 // blockAfter lets time pass, and returns the last that the watch has observed.
@@ -172,18 +171,14 @@ func TestRefusalStaysWithItsBatchWhileOthersPass(t *testing.T) {
 }
 
 func TestHowToSeeARow(t *testing.T) {
-	odd := &format.Table{Info: change.Table{Schema: "dbo", Name: "o]d"}, Instance: "o]d"}
-	net := insert(tableA, 7)
-	net.Position = lsn.Net(net.Position.LSN, 2)
-	newer := &format.Table{Info: tableA.Info, Instance: "dbo_a_2"}
+	odd := &format.Table{Info: change.Table{Schema: "dbo", Name: "o]'d"}, Instance: "o]d"}
 	const seven, nine = "0x00000000000000000007", "0x00000000000000000009"
 	for want, messages := range map[string][]format.Message{
-		"cdc.[fn_cdc_get_all_changes_o]]d](" + seven + ", " + seven + ", N'all update old') WHERE __$seqval = " + seven + ";": {insert(odd, 7)},
-		"cdc.[fn_cdc_get_all_changes_dbo_a](" + seven + ", " + seven + ", N'all update old');":                                {net},
-		"cdc.[fn_cdc_get_all_changes_dbo_a](" + seven + ", " + nine + ", N'all update old');":                                 {{Table: tableA, Op: change.Schema}, insert(tableA, 7), insert(tableA, 9), insert(newer, 11)},
-		"[dbo].[o]]d];": {{Table: odd, Op: change.Read}},
+		`changes --table '[dbo].[o]]'\''d]' --from ` + seven + " --to " + seven: {insert(odd, 7)},
+		"changes --table '[dbo].[a]' --from " + seven + " --to " + nine:         {{Table: tableA, Op: change.Schema}, insert(tableA, 7), insert(tableA, 9)},
+		"SELECT * FROM [dbo].[o]]'d];":                                          {{Table: odd, Op: change.Read}},
 	} {
-		assert.Contains(t, howToSee(messages), "SELECT * FROM "+want)
+		assert.Contains(t, howToSee(messages), want)
 	}
 	assert.Empty(t, howToSee([]format.Message{{Table: tableA, Op: change.Gap}}))
 	assert.Equal(t, "a, b, c and 2 more", list([]string{"a", "b", "c", "d", "e"}))

@@ -36,6 +36,8 @@ type Config struct {
 	Log     logging.Logger
 	// Standing is told whether this process is standing by.
 	Standing func(standby bool)
+	// Failed is told of each error that is tried again.
+	Failed func(error)
 }
 
 // Lease holds the lock. Only its own goroutine changes it.
@@ -59,6 +61,7 @@ type Tenure struct {
 	// Context ends with the tenure.
 	Context context.Context
 
+	began     time.Time
 	confirmed atomic.Pointer[time.Time]
 }
 
@@ -130,6 +133,7 @@ func lockOf(id, key string) sqlserver.Lock {
 func (l *Lease) run(ctx context.Context) error {
 	refusals := 0
 	loop := retry.Loop{Failed: func(err error, pause time.Duration) {
+		l.config.Failed(err)
 		l.config.Log.Warnf("%v. Trying again in %s.", err, pause.Round(time.Millisecond))
 	}}
 	return loop.Run(ctx, func(recovered func()) error {
@@ -177,7 +181,7 @@ func (l *Lease) hold(ctx context.Context, client *sqlserver.Client, wasStandby b
 	}
 	held, lose := context.WithCancel(ctx)
 	defer lose()
-	tenure := &Tenure{ID: change.Tenure{Checkpoint: id}, Context: held}
+	tenure := &Tenure{ID: change.Tenure{Checkpoint: id}, Context: held, began: time.Now().UTC().Truncate(time.Second)}
 	err = client.WithLock(ctx, lockOf(id, l.config.Keeper.Key()), func(confirmed sqlserver.Confirmation) error {
 		if tenure.confirmed.Load() != nil {
 			return l.renew(ctx, tenure, confirmed)

@@ -33,6 +33,7 @@ type Server interface {
 // Survey has the queries about all tables at once. See sqlserver.Survey.
 type Survey interface {
 	MinLSNs(ctx context.Context) ([]lsn.LSN, error)
+	Busy(ctx context.Context, from []lsn.LSN, to lsn.LSN) ([]bool, error)
 }
 
 // Metrics is told what an operator would graph.
@@ -40,6 +41,7 @@ type Metrics interface {
 	CaptureAge(age time.Duration)
 	TimeToExpiry(left time.Duration)
 	Lag(lag time.Duration)
+	TableLag(table string, lag time.Duration)
 }
 
 // Config is what a Monitor works with.

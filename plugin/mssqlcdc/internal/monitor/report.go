@@ -2,10 +2,13 @@ package monitor
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
 
@@ -44,13 +47,17 @@ func (m *Monitor) report(ctx context.Context, health window.Health) error {
 	if oldest == nil {
 		return nil
 	}
-	return m.reportAge(ctx, oldest, health)
-}
-
-func (m *Monitor) reportAge(ctx context.Context, oldest *checkpoint.Table, health window.Health) error {
-	age, err := m.config.Timeline.Age(ctx, oldest.Mark, health, m.retention)
+	lag, err := m.reportAge(ctx, oldest, health)
 	if err != nil {
 		return err
+	}
+	return m.reportTableLags(ctx, saved, health, lag)
+}
+
+func (m *Monitor) reportAge(ctx context.Context, oldest *checkpoint.Table, health window.Health) (lag time.Duration, err error) {
+	age, err := m.config.Timeline.Age(ctx, oldest.Mark, health, m.retention)
+	if err != nil {
+		return 0, err
 	}
 	m.config.Metrics.Lag(age.Lag)
 	m.config.Metrics.TimeToExpiry(age.Left)
@@ -63,6 +70,49 @@ func (m *Monitor) reportAge(ctx context.Context, oldest *checkpoint.Table, healt
 			"Unblock or speed up the output, or keep changes longer: EXEC sys.sp_cdc_change_job @job_type = N'cleanup', @retention = %d;",
 			oldest.Instance, when, age.At, m.retention, int(2*m.retention.Minutes()))
 	})
+	return age.Lag, nil
+}
+
+// noticeableLag is above what a checkpoint trails by when only other tables change, since that is stored every 2 s.
+const noticeableLag = 3 * time.Second
+
+// reportTableLags gives each table that has changes waiting the lag of its position. While the worst lag is small, it spares the server the question.
+func (m *Monitor) reportTableLags(ctx context.Context, saved checkpoint.State, health window.Health, worst time.Duration) error {
+	tables := m.config.Plan.Tables
+	waiting := make([]bool, len(tables))
+	if worst >= noticeableLag {
+		from := slices.Repeat([]lsn.LSN{lsn.Last}, len(tables))
+		for i := range tables {
+			if tables[i].Entry < len(saved.Tables) {
+				from[i] = saved.Tables[tables[i].Entry].Position.Needs()
+			}
+		}
+		var err error
+		waiting, err = m.config.Survey.Busy(ctx, from, health.Newest.LSN)
+		if errors.Is(err, window.ErrMoved) {
+			return nil // cleanup has passed what is stored, which does no harm while reading is ahead of it
+		}
+		if err != nil {
+			return err
+		}
+	}
+
+	lags := map[lsn.Position]time.Duration{}
+	for i := range tables {
+		if !waiting[i] {
+			m.config.Metrics.TableLag(tables[i].Name(), 0)
+			continue
+		}
+		mark := saved.Tables[tables[i].Entry].Mark
+		if _, known := lags[mark.Position]; !known {
+			age, err := m.config.Timeline.Age(ctx, mark, health, m.retention)
+			if err != nil {
+				return err
+			}
+			lags[mark.Position] = age.Lag
+		}
+		m.config.Metrics.TableLag(tables[i].Name(), lags[mark.Position])
+	}
 	return nil
 }
 

@@ -1,5 +1,7 @@
 package sqlserver
 
+import "slices"
+
 // Traits are the features of a table that hide data from CDC or from a snapshot.
 type Traits struct {
 	Partitioned bool
@@ -30,4 +32,15 @@ func (s *Source) readTraits(r *reply) {
 	r.needSet()
 	r.needRow()
 	s.Traits.Partitioned, s.grantedByColumn = field[int64](r, 0) > 1, field[int64](r, 1) != 1
+}
+
+// NotCaptured names the table's columns that CDC does not record, whether on purpose or not. It leaves out those that the config excludes.
+func (s *Source) NotCaptured() (names []string) {
+	for _, live := range s.shape.live {
+		selected := slices.ContainsFunc(s.Columns, func(column Column) bool { return column.ID == live.id })
+		if !selected && !slices.Contains(s.Excluded, live.name) {
+			names = append(names, live.name)
+		}
+	}
+	return names
 }
