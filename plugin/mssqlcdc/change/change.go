@@ -64,6 +64,8 @@ type Stream struct {
 	TopicPrefix string `json:"topic_prefix,omitempty"`
 	// Unordered tells that the input lets batches overtake each other.
 	Unordered bool `json:"unordered,omitempty"`
+	// ManyDatabases tells that the input has `databases` set, so that other databases may have a table of this name.
+	ManyDatabases bool `json:"many_databases,omitempty"`
 	// FromSnapshot tells that when these messages began to flow, a snapshot of the
 	// table was ahead from its first row. A copy that starts with them becomes complete.
 	FromSnapshot bool `json:"from_snapshot,omitempty"`
