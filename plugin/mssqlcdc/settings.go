@@ -48,8 +48,9 @@ func parseSettings(parsed *service.ParsedConfig) (settings, error) {
 		batch:       readBatch(f),
 		reader: capture.Config{
 			Policy: resume.Policy{
-				OnGap:       resume.GapPolicy(f.Choice(gapPolicies, fieldOnGap)),
-				Connections: f.Int(1, maxConnections, fieldConnections),
+				OnGap:           resume.GapPolicy(f.Choice(gapPolicies, fieldOnGap)),
+				ManageInstances: f.Bool(fieldManageInstances),
+				Connections:     f.Int(1, maxConnections, fieldConnections),
 			},
 			PollInterval: f.Duration(time.Millisecond, fieldPollInterval),
 			NetInterval:  f.Duration(0, fieldNetInterval),
@@ -74,6 +75,7 @@ func (s *settings) readServer(f *conf.Reader) {
 	f.Check(err)
 	if err == nil {
 		f.Check(s.reader.Policy.Selector.SetKeys(f.StringListMap(fieldKeyColumns)), fieldKeyColumns)
+		f.Check(s.reader.Policy.Selector.SetFilters(f.StringMap(fieldRowFilters)), fieldRowFilters)
 	}
 	if name := f.Trimmed(fieldServerTimeZone); name != "" {
 		s.reader.Policy.Zone, err = timeline.LoadZone(name)
@@ -89,10 +91,14 @@ func (s *settings) readServer(f *conf.Reader) {
 		MaxValueBytes: f.Size(1, maxSize, fieldMaxValueBytes),
 		Excludes:      s.reader.Policy.Selector.ExcludesColumn,
 		Key:           s.reader.Policy.Selector.KeyOf,
+		Filter:        s.reader.Policy.Selector.FilterOf,
 	}
 	if s.reader.Policy.Read.NetFilter != "" {
 		if s.reader.Policy.Read.Path == sqlserver.ChangeTable {
 			f.Check(errors.New("net changes come only from the server's function; leave it at auto"), fieldReadFrom)
+		}
+		if len(f.StringMap(fieldRowFilters)) > 0 {
+			f.Check(sqlserver.ErrNetFilter, fieldRowFilters)
 		}
 		s.reader.Policy.Read.Path = sqlserver.Net
 	}

@@ -27,6 +27,8 @@ const (
 	fieldServerTimeZone   = "server_time_zone"
 	fieldExcludeColumns   = "exclude_columns"
 	fieldKeyColumns       = "key_columns"
+	fieldRowFilters       = "row_filters"
+	fieldManageInstances  = "manage_instances"
 	fieldDebezium         = "debezium"
 	fieldTopicPrefix      = "topic_prefix"
 	fieldDecimalHandling  = "decimal_handling"
@@ -100,6 +102,13 @@ Messages carry the metadata database_schema, table, operation, lsn, schema, capt
 				Description("The key's columns for tables that are named as in `capture_instances`. An empty list means no key. Without an entry, the key is "+
 					"the capture instance's index, else the primary key, else a unique, unfiltered index on NOT NULL columns.").
 				Example(map[string]any{"dbo.Log": []string{"Id"}}),
+			service.NewStringMapField(fieldRowFilters).Default(map[string]any{}).Advanced().
+				Description("A T-SQL condition on captured columns, for tables that are named as in `capture_instances`. Other rows never leave the server, "+
+					"and an update across the condition is a delete or an insert.").
+				Example(map[string]any{"dbo.Orders": "TenantID = 7"}),
+			service.NewBoolField(fieldManageInstances).Default(false).Advanced().
+				Description("Create a table's second capture instance when columns are added, and drop the older once the stored checkpoint has passed it. "+
+					"Needs db_owner. Other readers of the older instance lose it."),
 			service.NewStringListField(fieldNotices).Default([]string{}).Advanced().
 				Description("Extra messages: `schema` when a table's columns change, and a `heartbeat` for each table every 10 seconds. "+
 					"`gap` and `snapshot_end` are always sent in the envelope format, and in the others if listed here."),

@@ -21,6 +21,8 @@ var statementScenarios = map[string]func(*testing.T, *requestLog){
 	"large_transaction":  streamALargeTransaction,
 	"live":               streamLive,
 	"snapshots":          takeEveryKindOfSnapshot,
+	"row_filters":        filterRows,
+	"manage_instances":   manageInstances,
 	"commands":           runEveryCommand,
 }
 
@@ -127,4 +129,29 @@ func runEveryCommand(t *testing.T, sent *requestLog) {
 		code, printed := command(t, nil, "init", s.ReaderURL())
 		require.Zero(t, code, printed)
 	}
+}
+
+func filterRows(t *testing.T, sent *requestLog) {
+	for _, path := range []harness.Path{harness.ChangeTable, harness.Function} {
+		s := sent.start(t)
+		s.Table(path, "tenants", "id int PRIMARY KEY, tenant int, body nvarchar(max)")
+		s.Capture()
+		pipeline := s.Pipeline(settings{"row_filters": settings{"dbo.tenants": "tenant = 7"}})
+		pipeline.Drain()
+		s.Commit("INSERT tenants VALUES (1, 7, N'a'), (2, 7, N'b'); DELETE tenants WHERE id = 2")
+		code, printed := commandOn(t, pipeline, "status")
+		require.Zero(t, code, printed)
+		require.NotEmpty(t, pipeline.Drain())
+		require.NotEmpty(t, s.Pipeline(pipeline.Settings).With(fromSnapshot).Drain())
+	}
+}
+
+func manageInstances(t *testing.T, sent *requestLog) {
+	s := sent.start(t)
+	s.Exec("CREATE PARTITION FUNCTION by_id (int) AS RANGE RIGHT FOR VALUES (1); CREATE PARTITION SCHEME ids AS PARTITION by_id ALL TO ([PRIMARY])")
+	s.Exec("CREATE TABLE dbo.managed (id int PRIMARY KEY) ON ids (id); " + makeOwner)
+	s.Enable(harness.Function, "managed", "dbo_managed")
+	s.Exec("ALTER TABLE managed ADD note int")
+	drainSeveralTimes(s, s.Pipeline(managed), 3)
+	require.Equal(t, []string{"dbo_managed_2"}, instancesOf(t, s, "managed"))
 }

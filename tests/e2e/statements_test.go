@@ -122,6 +122,9 @@ func (l *requestLog) await(t *testing.T, topic string) {
 
 // statementTopics name a request by the first pattern that it matches.
 var statementTopics = []struct{ name, pattern string }{
+	{"manage-create", `sp_cdc_enable_table`},
+	{"manage-drop", `sp_cdc_disable_table`},
+	{"try-condition", `TOP \(0\) 1 FROM`},
 	{"lock-take", `sp_getapplock`},
 	{"lock-confirm", `APPLOCK_MODE`},
 	{"lock-test", `APPLOCK_TEST`},

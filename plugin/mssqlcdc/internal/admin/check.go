@@ -11,6 +11,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/manage"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/resume"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/snapshot"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
@@ -93,6 +94,12 @@ func (in Inspector) Check(ctx context.Context) ([]Finding, Subject) {
 	for _, problem := range v.plan.Problems {
 		found.failed(problem.Subject, problem.Err)
 	}
+	if in.Policy.ManageInstances {
+		instances := manage.Session{Server: client, Policy: in.Policy, Facts: &v.facts, Plan: &v.plan}
+		if !found.failed("manage_instances", instances.Check(ctx)) {
+			found.add(Passed, "manage_instances", "%s is in db_owner, and may create and drop capture instances.", v.facts.Database.User)
+		}
+	}
 	subject.Tables = in.checkTables(ctx, &v, &found)
 	return found, subject
 }
@@ -158,7 +165,7 @@ func (in Inspector) checkTables(ctx context.Context, v *view, found *findings) (
 	})
 	*found = append(*found, slices.Concat(byTable...)...)
 	if err := v.plan.ColumnsErr; err != nil {
-		field, _, _ := strings.Cut(err.Error(), ":") // exclude_columns or key_columns
+		field, _, _ := strings.Cut(err.Error(), ":") // exclude_columns, key_columns or row_filters
 		found.failed(field, err)
 	}
 	found.add(Note, "blind spots", "CDC does not record partition switches. Row-level security hides rows from snapshots, and shows here only "+
@@ -190,6 +197,9 @@ func (in Inspector) checkTable(ctx context.Context, v *view, t *resume.Table, fo
 		}
 		if source.NetChanges {
 			net = "net changes supported"
+		}
+		if source.Filter != "" {
+			net += "; only the rows of its row filter"
 		}
 		found.add(Passed, name, "%s is read through its %s; %s; %s.", source.Name, t.PathInWords(), key, net)
 	}

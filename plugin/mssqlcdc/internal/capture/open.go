@@ -10,6 +10,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/manage"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/monitor"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/resume"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/selector"
@@ -46,7 +47,22 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 	if err != nil {
 		return nil, err
 	}
+	instances := manage.Session{Server: client, Policy: policy, Facts: &facts, Plan: &plan}
+	if !r.running {
+		if err := instances.Check(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if err := r.begin(ctx, &facts, &plan); err != nil {
+		return nil, err
+	}
+	// A step goes on to its end even if the session ends meanwhile, as it does on seeing the new instance.
+	advance := func() error {
+		stored, _ := r.keeper.Saved()
+		return r.manager.Advance(ctx, instances, stored)
+	}
+	// A run with stop_at can end before the monitor's first round.
+	if err := advance(); err != nil {
 		return nil, err
 	}
 
@@ -70,7 +86,7 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 	}
 	s.monitor = monitor.New(monitor.Config{
 		Server: client, Survey: survey, Timeline: commits, Policy: policy, Facts: &facts, Plan: &plan, Retention: r.config.Retention,
-		Next: s.batches.Next, Saved: r.keeper.Saved, Metrics: r.metrics, Log: r.log, Once: r.once,
+		Next: s.batches.Next, Saved: r.keeper.Saved, Manage: advance, Metrics: r.metrics, Log: r.log, Once: r.once,
 	})
 	return s, nil
 }

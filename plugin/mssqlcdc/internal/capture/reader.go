@@ -14,6 +14,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lease"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/logging"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/manage"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/receipts"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/resume"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
@@ -33,6 +34,7 @@ type Reader struct {
 	receipts  *receipts.Tracker
 	log, once logging.Logger
 	metrics   Metrics
+	manager   *manage.Manager
 	batches   chan batch.Batch
 	started   chan struct{}
 
@@ -58,6 +60,7 @@ func NewReader(config Config, keeper *checkpoint.Keeper, lease *lease.Lease, rec
 		log:       log,
 		once:      logging.NewOnce(log),
 		metrics:   metrics,
+		manager:   manage.New(log),
 		batches:   make(chan batch.Batch, batchesAhead),
 		started:   make(chan struct{}),
 		stopAt:    config.Policy.StopAt,
@@ -98,12 +101,13 @@ func (r *Reader) Run(ctx context.Context) error {
 				return err
 			}
 			// Only reading shows that a fault has passed, and a session's first batch only opens it.
-			if r.state.Batches > batches+1 || time.Since(began) > healthySession {
+			managed := errors.Is(err, manage.ErrStepTaken)
+			if managed || r.state.Batches > batches+1 || time.Since(began) > healthySession {
 				recovered()
 				failures.recovered()
 			}
-			// When the lock is lost, the lease says why and does the waiting. A new generation is no failure.
-			if tenure.Context.Err() == nil && generation.Err() == nil {
+			// When the lock is lost, the lease says why and does the waiting. A new generation is no failure, nor is a managed switch.
+			if tenure.Context.Err() == nil && generation.Err() == nil && !managed {
 				return failures.count(err, r.state)
 			}
 		}

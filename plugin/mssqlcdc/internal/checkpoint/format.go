@@ -37,9 +37,10 @@ type storedState struct {
 
 type storedTable struct {
 	Identity
-	Path      string    `json:"read_from"`
-	LSN       lsn.LSN   `json:"lsn"`
-	Committed time.Time `json:"commit_time,omitzero"`
+	Previous  InstanceID `json:"previous_instance,omitzero"`
+	Path      string     `json:"read_from"`
+	LSN       lsn.LSN    `json:"lsn"`
+	Committed time.Time  `json:"commit_time,omitzero"`
 	// Delivered says how much of the transaction at LSN is done.
 	Delivered string        `json:"delivered"`
 	Last      *storedChange `json:"last_change,omitempty"`
@@ -47,6 +48,7 @@ type storedTable struct {
 	Columns    string   `json:"column_ids,omitempty"`
 	Types      []int    `json:"column_types,omitempty"`
 	Key        []string `json:"key,omitempty"`
+	Filter     string   `json:"row_filter,omitempty"`
 	Restored   bool     `json:"restored,omitempty"`
 	WentBack   string   `json:"went_back,omitempty"`
 	Origin     lsn.LSN  `json:"origin,omitzero"`
@@ -84,8 +86,8 @@ func (s State) marshal(sequence uint64) ([]byte, error) {
 	for i, table := range s.Tables {
 		at := table.Position
 		entry := storedTable{
-			Identity: table.Identity, Path: table.Path, LSN: at.LSN, Committed: table.Committed, Delivered: deliveredNone,
-			Key: table.Key, Restored: table.Restored, WentBack: table.WentBack, Origin: table.Origin, Loaded: table.Loaded,
+			Identity: table.Identity, Previous: table.Previous, Path: table.Path, LSN: at.LSN, Committed: table.Committed, Delivered: deliveredNone,
+			Key: table.Key, Filter: table.Filter, Restored: table.Restored, WentBack: table.WentBack, Origin: table.Origin, Loaded: table.Loaded,
 			Recounting: table.Recounting, Replay: table.Replay, AheadUntil: table.AheadUntil, Snapshot: table.Snapshot,
 		}
 		entry.Columns, entry.Types = types.pack(table.Columns)
@@ -154,8 +156,8 @@ func (entry storedTable) table(types []ColumnType) (Table, error) {
 		return Table{}, err
 	}
 	table := Table{
-		Identity: entry.Identity, Path: entry.Path, Mark: Mark{Position: entry.position(), Committed: entry.Committed},
-		Columns: columns, Key: entry.Key, Restored: entry.Restored, WentBack: entry.WentBack, Origin: entry.Origin, Loaded: entry.Loaded,
+		Identity: entry.Identity, Previous: entry.Previous, Path: entry.Path, Mark: Mark{Position: entry.position(), Committed: entry.Committed},
+		Columns: columns, Key: entry.Key, Filter: entry.Filter, Restored: entry.Restored, WentBack: entry.WentBack, Origin: entry.Origin, Loaded: entry.Loaded,
 		Recounting: entry.Recounting, Replay: entry.Replay, AheadUntil: entry.AheadUntil, Snapshot: entry.Snapshot,
 	}
 	if table.Position.LSN.IsZero() || entry.Name == "" || entry.Instance == "" {

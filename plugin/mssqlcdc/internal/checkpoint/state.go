@@ -46,6 +46,8 @@ type State struct {
 // Table is the entry of one source table.
 type Table struct {
 	Identity
+	// Previous is the instance that was read before Identity's, if any.
+	Previous InstanceID
 	// Path is the read path, which a Position inside a transaction belongs to.
 	Path string
 	Mark
@@ -53,6 +55,8 @@ type Table struct {
 	Columns []Column
 	// Key names the key columns that messages have had. It is unknown while the Columns have no types.
 	Key []string
+	// Filter is the hash of the row filter that messages have had, or "" for none.
+	Filter string
 	// Restored tells that the database has had a new recovery fork since Mark, and that this gap has not been passed.
 	Restored bool
 	// WentBack names the destination whose loss has moved Mark back, until reading goes on from there.
@@ -115,6 +119,15 @@ type Identity struct {
 	Instance string `json:"instance"`
 	Created  string `json:"instance_created"`
 }
+
+// InstanceID is the part of an Identity that outlasts a rename of the table.
+type InstanceID struct {
+	Name    string `json:"name"`
+	Created string `json:"created"`
+}
+
+// InstanceID returns which instance this is.
+func (i Identity) InstanceID() InstanceID { return InstanceID{i.Instance, i.Created} }
 
 // Mark says that every change up to Position has been dealt with.
 type Mark struct {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"database/sql/driver"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
@@ -17,6 +18,8 @@ type Change struct {
 	// Position may be altered, to give the change another place in its transaction.
 	Position lsn.Position
 	Commit   *Commit
+	// InPlace marks an insert or a delete that stands for an update across the row filter which kept the row's key.
+	InPlace bool
 
 	// before and after are indexed by Column.Index. Every update outside the net modes has both.
 	before, after []driver.Value
@@ -94,6 +97,8 @@ func (a *Assembler) Add(row *sqlserver.Row) ([]Change, error) {
 	pairAt := row.Position
 	pairAt.Step = sqlserver.OpBeforeUpdate
 	switch {
+	case row.Alone:
+		a.cross(row)
 	case step == sqlserver.OpAfterUpdate && a.oldAt == pairAt:
 		a.oldAt = lsn.Position{}
 		return a.update(row, pairAt)
@@ -190,6 +195,17 @@ func (a *Assembler) update(row *sqlserver.Row, oldAt lsn.Position) ([]Change, er
 	c := a.start(change.Update, row.Position)
 	c.before, c.after, c.mask, c.filled = a.old, row.Values, row.Mask, a.filled
 	return a.changes[:1], nil
+}
+
+// cross makes a delete of an update out of the row filter, and an insert of one into it.
+func (a *Assembler) cross(row *sqlserver.Row) {
+	c := a.start(change.Insert, row.Position)
+	if row.Position.Step == sqlserver.OpBeforeUpdate {
+		c.Op, c.before = change.Delete, row.Values
+	} else {
+		c.after = row.Values
+	}
+	c.InPlace = !slices.ContainsFunc(a.table.key, func(key column) bool { return key.changedIn(row.Mask) })
 }
 
 // fillOld puts in the (max) values that the server leaves out of an old row unless they changed.

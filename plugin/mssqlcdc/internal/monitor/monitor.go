@@ -55,8 +55,10 @@ type Config struct {
 	// Retention is 0 if the server is to be asked.
 	Retention time.Duration
 	// Next returns the lowest LSN whose changes have not all been read, and Saved what a restart would go on from.
-	Next      func() lsn.LSN
-	Saved     func() (checkpoint.State, time.Time)
+	Next  func() lsn.LSN
+	Saved func() (checkpoint.State, time.Time)
+	// Manage takes the steps of manage_instances that are due. It may be nil.
+	Manage    func() error
 	Metrics   Metrics
 	Log, Once logging.Logger
 }
@@ -109,7 +111,10 @@ func (m *Monitor) check(ctx context.Context, health window.Health) error {
 	if err := m.checkInstances(ctx); err != nil {
 		return err
 	}
-	return m.checkAltered(ctx, health)
+	if err := m.checkAltered(ctx, health); err != nil || m.config.Manage == nil {
+		return err
+	}
+	return m.config.Manage()
 }
 
 func (m *Monitor) checkWindows(ctx context.Context, maxLSN lsn.LSN) error {

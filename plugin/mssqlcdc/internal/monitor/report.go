@@ -37,7 +37,7 @@ func (m *Monitor) report(ctx context.Context, health window.Health) error {
 		}
 		entry := &saved.Tables[t.Entry]
 		older, stillThere := t.Older()
-		if stillThere && entry.Instance == t.Instance.Name {
+		if stillThere && entry.Instance == t.Instance.Name && !t.Managed {
 			m.config.Once.Infof("%s: this pipeline now reads %s and no longer needs %s. If nothing else does, drop it: %s", t.Name(), t.Instance.Name, older.Name, older.Drop())
 		}
 		if oldest == nil || entry.Position.Less(oldest.Position) {

@@ -105,7 +105,7 @@ func (d *decision) enter() {
 		start = d.policy.StartFrom
 	}
 	for i, instances := range selected {
-		t := &Table{Entry: entries[i], Instances: started(instances)}
+		t := &Table{Entry: entries[i], Selected: instances, Instances: started(instances), Managed: d.policy.ManageInstances}
 		if len(t.Instances) == 0 {
 			d.plan.Unready = append(d.plan.Unready, instances[0].Name)
 			d.absent = append(d.absent, selector.IdentityOf(instances[0]))
@@ -163,6 +163,9 @@ func (d *decision) readFrom(t *Table, position lsn.Position) {
 	t.Instance = t.instanceFor(position.Needs())
 	described := d.facts.Sources[t.Instance.Name]
 	t.Source, t.Err = described.Source, described.Err
+	if t.Err == nil {
+		t.Err = requireFilterAfterRename(t)
+	}
 }
 
 // move puts a table at another mark, and reports whether the positions from there on could have been sent for other changes.

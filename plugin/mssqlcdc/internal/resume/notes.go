@@ -33,7 +33,11 @@ func (t *Table) AllNotes(head lsn.LSN) []Note {
 	if len(source.Key) > 0 && len(source.KeyColumns) == 0 {
 		warn("CDC does not record every column of the key (%s), so messages have no key.", strings.Join(source.Key, ", "))
 	}
-	if len(source.Uncaptured) > 0 && t.newest().Name == source.Name {
+	switch {
+	case len(source.Uncaptured) == 0, t.newest().Name != source.Name:
+	case t.Managed:
+		note(name, "the capture instance %s lacks the columns %s, so manage_instances is to replace it.", source.Name, strings.Join(source.Uncaptured, ", "))
+	default:
 		warn("the capture instance %s lacks the columns %s. To capture them, name the table in capture_instances and run: %s",
 			source.Name, strings.Join(source.Uncaptured, ", "), source.SecondInstance())
 	}

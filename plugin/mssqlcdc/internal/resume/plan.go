@@ -34,6 +34,7 @@ type Policy struct {
 	Connections       int
 	StartFrom, StopAt timeline.Bound
 	OnGap             GapPolicy
+	ManageInstances   bool
 
 	// Running tells that the input has started. From then on a name that matches nothing is a table that has vanished, not a typo.
 	Running bool
@@ -82,7 +83,7 @@ type Plan struct {
 	Missing []string
 	// Unready names the tables whose only instances have no start yet. They join when they have.
 	Unready []string
-	// ColumnsErr tells that an entry of exclude_columns has no effect.
+	// ColumnsErr tells that an entry of exclude_columns, key_columns or row_filters has no effect.
 	ColumnsErr error
 	// SwitchAt is where the first table moves on to its newer instance, and lsn.Last if none does.
 	SwitchAt lsn.LSN
@@ -127,12 +128,15 @@ type Table struct {
 	Was   checkpoint.Table
 	// Added tells that the checkpoint had no entry for it.
 	Added bool
-	// Instances are its matched ones, the older first, and Instance is the one to read now.
-	Instances []sqlserver.Instance
-	Instance  sqlserver.Instance
+	// Selected are its matched instances, the older first, Instances those of them that have a start, and Instance is the one to read now.
+	Selected, Instances []sqlserver.Instance
+	Instance            sqlserver.Instance
 	// Source describes Instance, unless Err says why that cannot be read.
 	Source *sqlserver.Source
 	Err    error
+
+	// Managed tells that its instances are created and dropped without a person.
+	Managed bool
 
 	// Window is how Was stands to the server.
 	Window window.Facts

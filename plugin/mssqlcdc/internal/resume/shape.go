@@ -11,6 +11,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/selector"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 )
 
 // difference is a change to a table that leaves its copy wrong or incomplete, although no row was updated.
@@ -29,6 +30,10 @@ func differences(t *Table) (found []difference) {
 	}
 	if !sameTableName(was.Identity, selector.IdentityOf(t.Instance)) {
 		found = append(found, difference{what: fmt.Sprintf("the table was called %s.%s", was.Schema, was.Name)})
+	}
+
+	if what := filterDifference(was.Filter, t.Source.Filter); what != "" {
+		found = append(found, difference{what: what})
 	}
 
 	known := map[int64]checkpoint.ColumnType{}
@@ -147,4 +152,25 @@ func instanceKey(source *sqlserver.Source) []string {
 		}
 	}
 	return source.Instance.Key
+}
+
+// filterDifference says how a table's row filter has changed, or returns "". A copy then lacks some rows, and keeps others that it should not.
+func filterDifference(was, now string) string {
+	switch {
+	case was == now:
+		return ""
+	case was == "":
+		return "it has been given a row filter"
+	case now == "":
+		return "its row filter has been removed"
+	}
+	return "its row filter, or a column that the filter uses, has changed"
+}
+
+// requireFilterAfterRename keeps a rename from taking a table out of its row filter, which would send every other row.
+func requireFilterAfterRename(t *Table) error {
+	if t.Was.Filter == "" || t.Source.Filter != "" || sameTableName(t.Was.Identity, selector.IdentityOf(t.Instance)) {
+		return nil
+	}
+	return stop.Faultf("row_filters: %s.%s had a filter, and no entry matches its new name %s. Add one; 1 = 1 takes every row.", t.Was.Schema, t.Was.Name, t.Name())
 }

@@ -134,5 +134,9 @@ func (d *decision) startSnapshot(t *Table) {
 // recordShape stores what the table's messages look like from now on.
 func (d *decision) recordShape(t *Table) {
 	entry := d.entry(t)
+	if entry.Instance != t.Instance.Name {
+		entry.Previous = entry.InstanceID()
+	}
 	entry.Identity, entry.Columns, entry.Key, entry.WentBack = selector.IdentityOf(t.Instance), columnsOf(t.Source), keyOf(t.Source), ""
+	entry.Filter = t.Source.Filter
 }

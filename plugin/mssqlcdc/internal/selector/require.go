@@ -1,6 +1,7 @@
 package selector
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,7 +14,7 @@ import (
 )
 
 // RequireColumns refuses an exclude_columns entry that has no effect, since a typo there leaks data.
-// An entry is excused if it is only about tables that are absent for now, whose columns are unknown. It checks key_columns likewise.
+// An entry is excused if it is only about tables that are absent for now, whose columns are unknown. It checks key_columns and row_filters likewise.
 func (s *Selector) RequireColumns(sources []*sqlserver.Source, absent []checkpoint.Identity) error {
 	for _, p := range s.columns {
 		namesTable := func(schema, table string) bool {
@@ -34,7 +35,9 @@ func (s *Selector) RequireColumns(sources []*sqlserver.Source, absent []checkpoi
 			return stop.Faultf("exclude_columns: %q matches no column of the tables being read. Correct it or take it out.", p.text)
 		}
 	}
-	return s.requireKeys(sources, absent)
+	return cmp.Or(
+		s.keys.require("key_columns", "columns", slices.Equal, sources, absent),
+		s.filters.require("row_filters", "conditions", func(a, b string) bool { return a == b }, sources, absent))
 }
 
 // ExplainUnmatched gives the error for an entry of capture_instances that matches nothing.

@@ -16,7 +16,8 @@ import (
 // Selector picks the capture instances that the config names.
 type Selector struct {
 	include, exclude, columns []pattern
-	keys                      []keyEntry
+	keys                      entries[[]string]
+	filters                   entries[string]
 }
 
 // New parses capture_instances, exclude and exclude_columns.

@@ -68,6 +68,10 @@ func (c *Client) noticeAdded(ctx context.Context, s *Source) error {
 		return nil
 	}
 	s.nextHistoryAge.Store(int64(age + age/10))
+	return c.checkAdded(ctx, s)
+}
+
+func (c *Client) checkAdded(ctx context.Context, s *Source) error {
 	first, err := c.findFirstAdded(ctx, s)
 	if err == nil && first != s.firstAdded {
 		return ErrSchemaChanged

@@ -10,7 +10,7 @@ import (
 	"unicode/utf16"
 )
 
-// This file writes the statements that we print for a person to run. None of them is ever sent.
+// This file writes the statements that we print for a person to run. Only manage.go sends any of them.
 
 // Grant returns the statement that lets our user read an object.
 func (db Database) Grant(object string) string {
@@ -35,8 +35,10 @@ func (s *Source) SecondInstance() string { return s.secondInstance(s.NetChanges,
 
 // SecondInstanceWithoutSwitches is SecondInstance for one that forbids partition switches.
 func (s *Source) SecondInstanceWithoutSwitches() string {
-	return s.secondInstance(s.NetChanges, ", @allow_partition_switch = 0")
+	return s.secondInstance(s.NetChanges, withoutSwitches)
 }
+
+const withoutSwitches = ", @allow_partition_switch = 0"
 
 func (s *Source) secondInstance(netChanges bool, moreArguments string) string {
 	var statements []string
@@ -45,25 +47,7 @@ func (s *Source) secondInstance(netChanges bool, moreArguments string) string {
 			Instance{Name: s.Sibling, Schema: s.Schema, Table: s.Table}.Drop())
 	}
 
-	role, net := "NULL", 0
-	if s.Role != "" {
-		role = QuoteText(s.Role)
-	}
-	if netChanges {
-		net = 1
-	}
-	enable := fmt.Sprintf("EXEC sys.sp_cdc_enable_table @source_schema = %s, @source_name = %s, @capture_instance = %s, @role_name = %s, @supports_net_changes = %d",
-		QuoteText(s.Schema), QuoteText(s.Table), QuoteText(s.freeName), role, net)
-	if key := cmp.Or(s.instanceIndex(), s.keyIndex); key != nil && !key.primary {
-		enable += ", @index_name = " + QuoteText(key.name)
-	}
-	if s.filegroup != "" {
-		enable += ", @filegroup_name = " + QuoteText(s.filegroup)
-	}
-	if columns, all := s.columnsToCapture(); !all {
-		enable += ", @captured_column_list = " + QuoteText(quoteNames(columns))
-	}
-	statements = append(statements, enable+moreArguments+";")
+	statements = append(statements, "EXEC "+s.enableCall(netChanges, cmp.Or(s.instanceIndex(), s.keyIndex), moreArguments)+";")
 
 	// The server hides an instance from a login that may not read each of its columns.
 	if s.grantedByColumn && len(s.Uncaptured) > 0 {
@@ -75,17 +59,40 @@ func (s *Source) secondInstance(netChanges bool, moreArguments string) string {
 	return strings.Join(statements, " ")
 }
 
-// instanceIndex finds the instance's index by its columns, since it may have been renamed.
-func (s *Source) instanceIndex() *index {
+// enableCall returns the procedure and the arguments that create the successor. key may be nil.
+func (s *Source) enableCall(netChanges bool, key *index, moreArguments string) string {
+	role, net := "NULL", 0
+	if s.Role != "" {
+		role = QuoteText(s.Role)
+	}
+	if netChanges {
+		net = 1
+	}
+	enable := fmt.Sprintf("sys.sp_cdc_enable_table @source_schema = %s, @source_name = %s, @capture_instance = %s, @role_name = %s, @supports_net_changes = %d",
+		QuoteText(s.Schema), QuoteText(s.Table), QuoteText(s.freeName), role, net)
+	if key != nil && !key.primary {
+		enable += ", @index_name = " + QuoteText(key.name)
+	}
+	if s.filegroup != "" {
+		enable += ", @filegroup_name = " + QuoteText(s.filegroup)
+	}
+	if columns, all := s.columnsToCapture(); !all {
+		enable += ", @captured_column_list = " + QuoteText(quoteNames(columns))
+	}
+	return enable + moreArguments
+}
+
+// instanceIndex finds the instance's index by its columns, since it may have been renamed. Among several, its name decides.
+func (s *Source) instanceIndex() (found *index) {
 	for i, candidate := range s.indexes {
 		sameColumns := slices.EqualFunc(candidate.columns, s.Instance.Key, func(id int64, name string) bool {
 			return slices.ContainsFunc(s.shape.live, func(c liveColumn) bool { return c.id == id && c.name == name })
 		})
-		if candidate.unique && sameColumns {
-			return &s.indexes[i]
+		if candidate.unique && sameColumns && (found == nil || candidate.name == s.indexName) {
+			found = &s.indexes[i]
 		}
 	}
-	return nil
+	return found
 }
 
 // columnsToCapture omits the columns that this instance or exclude_columns leaves out, and tells whether there is none.
@@ -94,8 +101,9 @@ func (s *Source) columnsToCapture() (names []string, all bool) {
 	for _, column := range s.shape.live {
 		recorded := slices.ContainsFunc(s.recorded, func(c capturedColumn) bool { return c.id == column.id })
 		wanted := !slices.Contains(s.Excluded, column.name) && (recorded || column.id >= s.firstAdded)
-		// Under key_columns a column of the instance's index may be excluded, and the instance still needs it.
-		if wanted || recorded && slices.Contains(s.Instance.Key, column.name) {
+		// Under key_columns a column of the instance's index may be excluded, and the instance still needs it. So may one of the row filter.
+		needed := slices.Contains(s.Instance.Key, column.name) || slices.Contains(s.filterColumns, column.id)
+		if wanted || recorded && needed {
 			names = append(names, column.name)
 		} else {
 			all = false

@@ -23,5 +23,8 @@ func (c *Client) AlteredSince(ctx context.Context, reading time.Time) (altered m
 
 // CheckShape fails with ErrSchemaChanged if the source is no longer as described.
 func (c *Client) CheckShape(ctx context.Context, s *Source) error {
-	return s.named(ask(ctx, c.control, s.selectShape(), s.args(lsn.Before(s.Start), s.Start), s.keptShape))
+	if err := ask(ctx, c.control, s.selectShape(), s.args(lsn.Before(s.Start), s.Start), s.keptShape); err != nil {
+		return s.named(err)
+	}
+	return s.named(c.checkAdded(ctx, s))
 }

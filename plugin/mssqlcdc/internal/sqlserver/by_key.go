@@ -42,6 +42,7 @@ func (c *Client) ReadKeys(ctx context.Context, s *Source, keys []string, reached
 		}
 		read.rows = fmt.Sprintf("(VALUES %s) AS k (%s) JOIN %s ON %s",
 			strings.Join(tuples, ", "), strings.Join(names, ", "), s.rangeRows(), strings.Join(equal, " AND "))
+		read.rows = s.narrow(read.rows, false)
 		if err := s.readTable(ctx, read, visit); err != nil {
 			return s.named(err)
 		}

@@ -1,6 +1,6 @@
 // Package sqlserver holds every T-SQL statement that the input sends, and turns
 // the driver's errors into ones that say what to do. The statements only read,
-// and are valid from SQL Server 2016 on.
+// apart from those in manage.go, and are valid from SQL Server 2016 on.
 package sqlserver
 
 import (

@@ -146,11 +146,17 @@ func (c *Client) TryCondition(ctx context.Context, s *Source) error {
 	if raised(err, errDenied, errColumnDenied) {
 		remedy = "Grant " + QuoteName(s.Database.User) + " the right to read what it names"
 	}
-	return stop.Faultf("%s.%s: the server refuses the condition %s: %s. %s.", s.Schema, s.Table, strings.Join(s.conditions, " AND "), refused.refusal, remedy)
+	return stop.Faultf("%s.%s: the server refuses the condition %s: %s. %s.", s.Schema, s.Table, s.condition(), refused.refusal, remedy)
 }
+
+// condition returns all that a row must meet.
+func (s *Source) condition() string { return strings.Join(s.conditions, " AND ") }
 
 // wantedRows is rangeRows with the source's conditions.
 func (s *Source) wantedRows() string { return s.narrow(s.rangeRows(), s.Path == ChangeTable) }
+
+// wantedChanges is changeRows with the source's conditions.
+func (s *Source) wantedChanges() string { return s.narrow(s.changeRows(), s.Path == ChangeTable) }
 
 // narrow adds the source's conditions to a FROM clause.
 func (s *Source) narrow(rows string, hasWhere bool) string {
@@ -158,9 +164,9 @@ func (s *Source) narrow(rows string, hasWhere bool) string {
 	case len(s.conditions) == 0:
 		return rows
 	case hasWhere:
-		return rows + " AND " + strings.Join(s.conditions, " AND ")
+		return rows + " AND " + s.condition()
 	}
-	return rows + " WHERE " + strings.Join(s.conditions, " AND ")
+	return rows + " WHERE " + s.condition()
 }
 
 // valueErrors are those of an expression that cannot be worked out for some row. Several quote the value.
@@ -174,5 +180,5 @@ func (s *Source) explainFailedCondition(err error) error {
 	}
 	return stop.Faultf("%s.%s: the condition %s fails on one of the rows (Msg %d), as by a conversion, an overflow or a division by zero. "+
 		"Write it so that it has an answer for every row: compare text with text, and use TRY_CAST and NULLIF.",
-		s.Schema, s.Table, strings.Join(s.conditions, " AND "), refused.refusal.Number)
+		s.Schema, s.Table, s.condition(), refused.refusal.Number)
 }

@@ -88,6 +88,7 @@ type Instance struct {
 
 	// freeName is a name for the table's next instance.
 	filegroup, freeName string
+	indexName           string
 }
 
 // QuotedTable returns the source table's name for use in T-SQL.
@@ -120,11 +121,12 @@ func (c *Client) listInstances(ctx context.Context) (instances []Instance, err e
 				Start:      r.lsn(5),
 				NetChanges: field[bool](r, 7),
 				Role:       field[string](r, 9),
+				indexName:  field[string](r, 10),
 				filegroup:  field[string](r, 11),
 				Created:    field[time.Time](r, 12),
 			}
 			// Without an index name, the column list is left over from the row before.
-			if field[string](r, 10) != "" {
+			if instance.indexName != "" {
 				instance.Key = splitColumnList(field[string](r, 13))
 			}
 			instances = append(instances, instance)

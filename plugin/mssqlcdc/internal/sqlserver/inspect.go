@@ -13,6 +13,11 @@ func (c *Client) CountChanges(ctx context.Context, s *Source, from, to lsn.LSN) 
 		return 0, nil
 	}
 	text := fmt.Sprintf("SELECT COUNT_BIG(CASE WHEN c.[__$operation] <> %d THEN 1 END) FROM %s;", OpBeforeUpdate, s.changeRows())
+	if s.Filter != "" {
+		// An update is one change, whether one of its rows meets the filter or both do.
+		text = "SELECT COUNT_BIG(*) FROM (SELECT 1 AS one FROM " + s.wantedChanges() +
+			" GROUP BY c.[__$start_lsn], c.[__$seqval], CASE WHEN c.[__$operation] = 3 THEN 4 ELSE c.[__$operation] END) AS changes;"
+	}
 	err = ask(ctx, c.readers, text, s.args(lsn.Before(from), to), func(r *reply) error {
 		r.needRow()
 		count = field[int64](r, 0)

@@ -29,6 +29,8 @@ type Row struct {
 	Clock time.Time
 	// Values is indexed by Column.Index.
 	Values []driver.Value
+	// Alone marks an update's old or new row if the row filter leaves out the other.
+	Alone bool
 }
 
 // ErrEnough is for a visitor to end a read early, without failing it.
@@ -55,7 +57,14 @@ func (c *Client) Read(ctx context.Context, s *Source, from lsn.Position, to lsn.
 	if limit < math.MaxInt { // an unbounded read also waits for the output
 		defer c.server.observe("changes", time.Now())
 	}
-	return c.read(ctx, s, request, from, to, more, visit)
+	if s.Filter == "" {
+		return c.read(ctx, s, request, from, to, more, visit)
+	}
+	pairs := pairing{visit: visit, left: limit}
+	if err := c.read(ctx, s, request, from, to, more, pairs.add); err != nil {
+		return err
+	}
+	return s.named(pairs.end())
 }
 
 func (c *Client) read(ctx context.Context, s *Source, request read, from lsn.Position, to lsn.LSN, more []driver.NamedValue, visit func(*Row) error) error {
@@ -90,7 +99,7 @@ func (c *Client) read(ctx context.Context, s *Source, request read, from lsn.Pos
 
 // FirstCommit returns the first transaction from `from` to `to` that changes the table, or zero if none does.
 func (c *Client) FirstCommit(ctx context.Context, s *Source, from lsn.Position, to lsn.LSN) (first lsn.LSN, err error) {
-	text := selectMaxLSN + "SELECT TOP (1) c.[__$start_lsn] FROM " + s.changeRows() + " ORDER BY c.[__$start_lsn];\n" + s.statements.after
+	text := selectMaxLSN + "SELECT TOP (1) c.[__$start_lsn] FROM " + s.wantedChanges() + " ORDER BY c.[__$start_lsn];\n" + s.statements.after
 	err = ask(ctx, c.readers, text, s.args(from, to), func(r *reply) error {
 		if err := r.reaches(to); err != nil {
 			return err
@@ -135,8 +144,11 @@ func (s *Source) holds(r *reply, from lsn.Position) error {
 
 func (s *Source) visitRows(r *reply, visitedAny *bool, visit func(*Row) error) error {
 	r.needSet()
-	r.need(len(r.values) == s.width())
-	row := Row{Values: r.values}
+	width := s.width()
+	if r.need(len(r.values) == width+len(s.unchanged.places)); !r.ok() {
+		return nil
+	}
+	row := Row{Values: r.values[:width]}
 	for r.next() {
 		row.Position = lsn.Position{LSN: r.lsn(0), Seq: r.lsn(1), Step: uint8(field[int64](r, 2))}
 		row.Mask = field[[]byte](r, 3)
@@ -152,6 +164,7 @@ func (s *Source) visitRows(r *reply, visitedAny *bool, visit func(*Row) error) e
 			return window.ErrMoved
 		default:
 			*visitedAny = true
+			s.unchanged.fill(row.Values, r.values[width:])
 			s.completeValues(row.Values)
 			if err := s.requireKey(row.Values); err != nil {
 				return err

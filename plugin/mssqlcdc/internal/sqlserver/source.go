@@ -67,6 +67,8 @@ type Source struct {
 	// Excluded names the columns, captured or not, that are never selected.
 	Excluded []string
 	Traits   Traits
+	// Filter is a hash of the row filter and of what it depends on, or "" if every row is read.
+	Filter string
 
 	options ReadOptions
 	// recorded has all the instance's columns, and captured those that are not excluded.
@@ -87,6 +89,9 @@ type Source struct {
 	// conditions are what rows must meet, each in parentheses. badCondition tells why Where refused one.
 	conditions   []string
 	badCondition error
+	// filterColumns has the id of each column that the row filter uses.
+	filterColumns []int64
+	unchanged     unchangedValues
 
 	// incomplete has the columns that completeValues works on, and nullableKey those that requireKey does.
 	incomplete, nullableKey []Column
@@ -111,6 +116,8 @@ type ReadOptions struct {
 	Excludes func(schema, table, column string) bool
 	// Key, if set, returns a table's entry in key_columns. An empty one declares that the table has no key.
 	Key func(Instance) (columns []string, declared bool)
+	// Filter, if set, returns a table's entry in row_filters.
+	Filter func(Instance) (condition string, declared bool)
 }
 
 // Describe finds out how to read an instance, and so proves that the login may.
@@ -143,6 +150,9 @@ func (c *Client) describe(ctx context.Context, s *Source) (err error) {
 	if err := s.chooseKey(); err != nil {
 		return err
 	}
+	if err := c.applyFilter(ctx, s); err != nil {
+		return err
+	}
 	if s.options.Path == Net && !s.NetChanges {
 		return s.explainNoNetChanges()
 	}
@@ -172,6 +182,7 @@ func (c *Client) choosePath(ctx context.Context, s *Source) error {
 // DescribeTable returns the Source that reads the same columns from the source table.
 func (c *Client) DescribeTable(ctx context.Context, changes *Source) (*Source, error) {
 	s := &Source{Instance: changes.Instance, Database: changes.Database, options: changes.options, Key: changes.Key, KeyDeclared: changes.KeyDeclared}
+	s.Filter, s.conditions = changes.Filter, changes.conditions
 	for _, column := range changes.Columns {
 		if !column.Dropped {
 			s.captured = append(s.captured, capturedColumn{name: column.Name, id: column.ID, ordinal: column.Ordinal})
@@ -238,6 +249,7 @@ func (s *Source) finish() error {
 	if len(s.Columns) == 0 {
 		return stop.Faultf("%s.%s has no column left to read. Add the table to exclude, or take a column out of exclude_columns.", s.Schema, s.Table)
 	}
+	s.unchanged = s.planUnchangedValues()
 	s.statements = s.buildStatements()
 	return s.checkKey()
 }

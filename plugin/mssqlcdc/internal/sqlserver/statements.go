@@ -37,10 +37,11 @@ func (s *Source) buildStatements() readStatements {
 	case Net:
 		built.whole, built.withGhosts = request("", s.selectNet(false)...), request("", s.selectNet(true)...)
 	case Function:
-		built.whole = request("", s.selectPage(s.rangeRows(), "c.[__$start_lsn], c.[__$seqval], c.[__$operation]"))
+		built.whole = request("", s.selectPage(s.narrow(s.rangeRows()+s.unchanged.apply, false), "c.[__$start_lsn], c.[__$seqval], c.[__$operation]"))
 	case ChangeTable:
 		page := func(condition string) string {
-			return s.selectPage(s.changeTable()+" AS c WHERE "+condition, "c.[__$start_lsn], c.[__$command_id], c.[__$seqval], c.[__$operation]")
+			rows := s.narrow(s.changeTable()+" AS c"+s.unchanged.apply+" WHERE "+condition, true)
+			return s.selectPage(rows, "c.[__$start_lsn], c.[__$command_id], c.[__$seqval], c.[__$operation]")
 		}
 		// T-SQL cannot compare tuples, and an OR may scan. Three statements are three index seeks.
 		inside := func(sameCommand string) read {
@@ -61,7 +62,8 @@ func (s *Source) settings() string {
 }
 
 func (s *Source) selectPage(rows, order string) string {
-	return fmt.Sprintf("SELECT TOP (@rows) %s FROM %s ORDER BY %s;\n", s.selectList(s.headColumns()...), rows, order)
+	list := append([]string{s.selectList(s.headColumns()...)}, s.unchanged.selected...)
+	return fmt.Sprintf("SELECT TOP (@rows) %s FROM %s ORDER BY %s;\n", strings.Join(list, ", "), rows, order)
 }
 
 func (s *Source) selectList(head ...string) string {

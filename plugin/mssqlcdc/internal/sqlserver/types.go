@@ -100,8 +100,10 @@ func (c Column) chooseSelection(live liveColumn) selection {
 }
 
 // expressions returns what to select for the column.
-func (c Column) expressions() []string {
-	name := "c." + QuoteName(c.Name)
+func (c Column) expressions() []string { return c.expressionsOf("c") }
+
+func (c Column) expressionsOf(alias string) []string {
+	name := alias + "." + QuoteName(c.Name)
 	switch c.selection {
 	case asText:
 		if c.wire.Length > 0 && c.wire.Length <= maxShortRunes {

@@ -54,9 +54,9 @@ func separateDuplicates(t *batch.Table, changes []format.Change) (moved bool, er
 		same := slices.IndexFunc(here, func(a arrival) bool { return a.row == oldRow })
 		switch {
 		case c.Op == change.Insert:
-			arrivals[string(key)] = append(here, arrival{insert: c, row: newRow, byUpdate: c.Position.Step == sqlserver.OpAfterUpdate})
+			arrivals[string(key)] = append(here, arrival{insert: c, row: newRow, byUpdate: c.Position.Step == sqlserver.OpAfterUpdate && !c.InPlace})
 		case c.Op == change.Delete:
-			if here, err = depart(t, here, same, c.Position); err != nil {
+			if here, err = depart(t, here, same, c); err != nil {
 				return false, err
 			}
 			arrivals[string(key)], moved = here, moved || len(here) > 0
@@ -67,10 +67,11 @@ func separateDuplicates(t *batch.Table, changes []format.Change) (moved bool, er
 	return moved, nil
 }
 
-// depart applies the delete at a position to its key's arrivals, of which the one at `same`, if any, is equal to the deleted row. It returns those that stay.
-func depart(t *batch.Table, here []arrival, same int, at lsn.Position) ([]arrival, error) {
+// depart applies a delete to its key's arrivals, of which the one at `same`, if any, is equal to the deleted row. It returns those that stay.
+func depart(t *batch.Table, here []arrival, same int, deletion *format.Change) ([]arrival, error) {
+	at := deletion.Position
 	if same >= 0 {
-		if here[same].byUpdate && at.Step == sqlserver.OpBeforeUpdate {
+		if here[same].byUpdate && at.Step == sqlserver.OpBeforeUpdate && !deletion.InPlace {
 			return nil, sharedKey(t, at.LSN, "it may as well have moved one row twice, since their other columns are equal")
 		}
 		here = slices.Delete(here, same, same+1)

@@ -59,9 +59,14 @@ type keyHistory struct {
 	exists bool
 	// balance is inserts minus deletes.
 	balance int
+	// changes counts those seen. wasMissing tells that one of the first two shows that the key did not exist before.
+	changes    int
+	wasMissing bool
 	// early is an insert that came while the key existed, and so belongs behind the next delete.
 	early *format.Change
 }
+
+func (h *keyHistory) isUnknown() bool { return !h.exists && !h.wasMissing && h.balance == 0 }
 
 func reorderTransaction(ctx context.Context, server Server, t *batch.Table, changes []format.Change) error {
 	var err error
@@ -109,6 +114,7 @@ func historiesOf(encoder *format.Table, changes []format.Change) (map[string]*ke
 			history = &keyHistory{exists: c.Op != change.Insert}
 			byKey[string(key)] = history
 		}
+		history.noteCrossing(c)
 		switch c.Op {
 		case change.Insert:
 			history.balance++
@@ -123,12 +129,20 @@ func historiesOf(encoder *format.Table, changes []format.Change) (map[string]*ke
 	return byKey, histories, nil
 }
 
+// noteCrossing uses that an update across the row filter which keeps its key is in its true place. So a key was
+// missing before if its first change is such an insert, or is any insert that such a delete follows.
+func (h *keyHistory) noteCrossing(c *format.Change) {
+	h.changes++
+	arrives, leavesAgain := h.changes == 1 && c.Op == change.Insert, h.changes == 2 && c.Op == change.Delete && !h.exists
+	h.wasMissing = h.wasMissing || c.InPlace && (arrives || leavesAgain)
+}
+
 // askWhichExisted is for the keys that start with an insert and have as many deletes.
 // Such a key existed before the transaction if it exists after, which only the net function knows.
 func askWhichExisted(ctx context.Context, server Server, t *batch.Table, at lsn.LSN, byKey map[string]*keyHistory) error {
 	unknown := false
 	for _, history := range byKey {
-		unknown = unknown || !history.exists && history.balance == 0
+		unknown = unknown || history.isUnknown()
 	}
 	switch {
 	case !unknown:
@@ -138,7 +152,7 @@ func askWhichExisted(ctx context.Context, server Server, t *batch.Table, at lsn.
 	}
 	return server.SurvivingKeys(ctx, t.Source, at, func(values []driver.Value) error {
 		key, err := t.Encoder.AppendKey(nil, values, at)
-		if history := byKey[string(key)]; history != nil && history.balance == 0 {
+		if history := byKey[string(key)]; history != nil && history.isUnknown() {
 			history.exists = true
 		}
 		return err

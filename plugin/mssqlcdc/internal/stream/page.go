@@ -48,10 +48,13 @@ func (c *cursor) fetchChanges(ctx context.Context, from lsn.Position) (page, err
 	err := c.server.Read(ctx, c.table.Source, from, c.span.to, size.rows, func(row *sqlserver.Row) error {
 		rows++
 		full = rows == size.rows
-		if err := writer.Add(row); err != nil || row.Position.Step == sqlserver.OpBeforeUpdate {
+		if err := writer.Add(row); err != nil || row.Position.Step == sqlserver.OpBeforeUpdate && !row.Alone {
 			return err
 		}
 		next = row.Position
+		if row.Alone {
+			next.Step = sqlserver.OpAfterUpdate // a read from an update's new row would repeat its old one
+		}
 		next.Step++
 		if writer.Bytes > size.mostBytes && !full {
 			full = true

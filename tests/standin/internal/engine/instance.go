@@ -78,6 +78,7 @@ type instance struct {
 	name            string
 	id, sourceID    int32
 	role, indexName string
+	bansSwitches    bool       // only listed: SWITCH is not modelled
 	filegroup       *dataSpace // nil unless one was named
 	noCommandID     bool
 	keys            []int // positions in captured

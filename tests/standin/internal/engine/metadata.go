@@ -74,7 +74,7 @@ func (c *captureState) details(number int) []sqltype.Value {
 func (s *Session) instanceList() (rows [][]sqltype.Value) {
 	for number, x := range s.capture.instances {
 		rows = append(rows, slices.Concat([]sqltype.Value{intValue(x.id), intValue(0), intValue(x.sourceID), sqltype.FromString(x.name)},
-			s.capture.details(number), []sqltype.Value{sqltype.FromBool(true)}))
+			s.capture.details(number), []sqltype.Value{sqltype.FromBool(!x.bansSwitches)}))
 	}
 	return rows
 }

@@ -159,6 +159,7 @@ func (s *Session) newInstance(t *table, in *invocation) *instance {
 			panic(sqlerr.Statement(22838, "Index '%s' is not a unique index of table '%s' on columns that are NOT NULL.", name, t.objectName))
 		}
 	}
+	x.bansSwitches = in.value("@allow_partition_switch") == sqltype.FromBool(false)
 	net := in.value("@supports_net_changes")
 	x.supportsNet = net == sqltype.FromBool(true) || net == sqltype.Null && key != nil
 	switch _, taken := s.capture.instanceNamed(x.name); {
