@@ -122,12 +122,21 @@ func (d *decoder) decode(routed routedMessage) error {
 	if event.Op == change.Delete || !event.Before.Exists() {
 		return nil
 	}
+	return d.addOldRow(r, &event)
+}
+
+// addOldRow gives an update its old row, in the forms that its table's layout may need.
+func (d *decoder) addOldRow(r *row, event *change.Event) error {
+	keyless := len(event.Table.Key) == 0
+	if !keyless && d.settings.mode != modeHistory && d.settings.withoutKey != keylessAppend {
+		return nil
+	}
 	r.extra = &rowExtra{before: event.Before.JSON()}
-	if len(event.Table.Key) > 0 {
+	if !keyless {
 		return nil
 	}
 	r.extra.old = &row{message: r.message, route: r.route, op: change.Delete, position: r.position, replaced: true}
-	return d.fill(r.extra.old, &event, event.Before)
+	return d.fill(r.extra.old, event, event.Before)
 }
 
 func (d *decoder) fill(r *row, event *change.Event, columns change.Row) (err error) {

@@ -72,16 +72,16 @@ func (d *destination) ping(ctx context.Context) error {
 }
 
 func (d *destination) Receipts(ctx context.Context, owner link.Owner) ([]link.Receipt, error) {
-	var held heldReceipts
+	var held holdings
 	err := d.call(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		held = heldReceipts{}
+		held = holdings{}
 		return d.readAll(ctx, conn, func(r *receipt) {
-			if r.isHeldFor(owner) {
-				held.add(r)
+			if r.holder.Owner.Checkpoint == owner.Checkpoint {
+				held.put(r)
 			}
 		})
 	})
-	return held.list(), err
+	return withoutLost(held.list()), err
 }
 
 // readAll reads the receipts of every table that the output has written to.

@@ -146,7 +146,7 @@ func explain(err error) error {
 	case hasState(err, limitExceeded):
 		remedy = "Postgres keeps a row's numbers and dates in 8 kB, and a key in 2.7 kB. Leave some columns out with exclude_columns on the input"
 	case hasState(err, outOfMemory):
-		remedy = "If Postgres is short of shared memory, raise max_locks_per_transaction, or lower batch.rows on the input"
+		remedy = "The next try has fewer tables in each transaction. If this lasts, raise max_locks_per_transaction"
 	case hasState(err, readOnlyTransaction):
 		remedy = connectRemedy(pgconn.ErrReadOnlyConnection)
 	case hasState(err, featureNotSupported) && refusal.Detail != "":

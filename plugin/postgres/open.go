@@ -147,22 +147,18 @@ func (t *transaction) queueReceipts(o *opening) {
 
 // admit shows the input what the destination holds.
 func (t *transaction) admit(o *opening) bool {
-	t.held = heldReceipts{}
+	t.held = holdings{}
 	input := t.part.input
 	if input == nil {
 		return true
 	}
 	for _, way := range t.part.routes {
-		t.held[way.sourceTable()] = link.Receipt{Table: way.sourceTable()}
+		t.held[way.sourceTable()] = nil
 	}
 	owner := input.Owner()
 	for _, r := range o.receipts {
-		if _, wanted := t.held[r.source]; !wanted || !r.isHeldFor(owner) {
-			continue
-		}
-		t.held.add(r)
-		if !slices.ContainsFunc(t.part.routes, func(way *route) bool { return way.name == r.name }) {
-			t.others = append(t.others, r)
+		if _, wanted := t.held[r.source]; wanted && r.holder.Owner.Checkpoint == owner.Checkpoint {
+			t.held.put(r)
 		}
 	}
 	if input.Admit(t.output.destination.name, t.held.list()) {

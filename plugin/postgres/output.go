@@ -42,6 +42,8 @@ type output struct {
 	warned  map[string]bool
 	// care is that of the next batch's first try.
 	care care
+	// maxTables is halved when the server runs out of locks.
+	maxTables int
 	// notBefore lets other sessions have a table between two tries to lock it.
 	notBefore time.Time
 }
@@ -70,9 +72,9 @@ type record struct {
 	serial int64
 	// written tells that a committed batch wrote to the table.
 	written bool
-	// sequence is for the messages of `tenure`.
+	// sequence is for the messages of `input`.
 	sequence sink.Sequence
-	tenure   change.Tenure
+	input    link.Input
 	masks    maskRecord
 	// overlaps tells that the last rows that looked new were there already, as when a table is snapshotted again.
 	overlaps bool
@@ -105,7 +107,7 @@ func newOutput(parsed *service.ParsedConfig, resources *service.Resources) (*out
 		return nil, err
 	}
 	return &output{
-		settings: settings, destination: destination, log: resources.Logger(), watchInterval: watchInterval,
+		settings: settings, destination: destination, log: resources.Logger(), watchInterval: watchInterval, maxTables: maxTables,
 		rejectedRows: resources.Metrics().NewCounter("cdc_postgres_rejected_rows_total", "table"),
 		catalog:      newCatalog(), records: map[tableName]*record{}, warned: map[string]bool{},
 	}, nil
@@ -118,7 +120,7 @@ func (o *output) Close(ctx context.Context) error { return o.destination.Close(c
 // WriteBatch never fails single messages: the whole batch comes again, and the receipts tell what to skip.
 func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) error {
 	defer o.parser.Reuse()
-	router := router{settings: o.settings, parser: &o.parser}
+	router := router{settings: o.settings, parser: &o.parser, maxTables: o.maxTables}
 	var err error
 	for _, message := range batch {
 		if refusal := router.add(message); err == nil {
@@ -150,6 +152,9 @@ func (o *output) write(ctx context.Context, p *part) error {
 			return nil
 		}
 		o.catalog, o.care = newCatalog(), fast
+		if hasState(err, outOfMemory) && len(p.routes) > 1 {
+			o.maxTables = len(p.routes) / 2
+		}
 		switch {
 		case errors.Is(err, errCommit) && isAboutRow(err) && level == careful:
 			level = immediate
@@ -181,14 +186,14 @@ func (o *output) try(ctx context.Context, p *part, level care) error {
 	return err
 }
 
-// recordFor forgets the order of another reader's messages, which will not come again.
+// recordFor forgets the order of an earlier input's messages. A new one starts from the checkpoint, and its positions may differ.
 func (o *output) recordFor(p *part, name tableName) *record {
 	if o.records[name] == nil {
 		o.records[name] = &record{}
 	}
 	seen := o.records[name]
-	if len(p.tenures) > 0 && seen.tenure != p.tenures[0] {
-		seen.tenure, seen.sequence = p.tenures[0], sink.Sequence{}
+	if p.input != nil && seen.input != p.input {
+		seen.input, seen.sequence = p.input, sink.Sequence{}
 	}
 	return seen
 }

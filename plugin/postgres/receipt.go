@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -95,30 +96,49 @@ func (r *receipt) queueStore(batch *pgx.Batch, table uint32, hasRows string) {
 		r.serial, r.watermark.Position, r.watermark.Passed, r.through, r.replay, r.pass, string(columns), table)
 }
 
-// isHeldFor reports whether the receipt tells an owner how far the table has got.
-func (r *receipt) isHeldFor(owner link.Owner) bool {
-	return r.intact && r.holder.Owner.Checkpoint == owner.Checkpoint
+// holdings has one owner's receipts, by their source tables. An expression in `table` may spread a source over several tables.
+type holdings map[link.Table][]*receipt
+
+// put replaces an earlier receipt of the same table.
+func (h holdings) put(r *receipt) {
+	others := slices.DeleteFunc(h[r.source], func(other *receipt) bool { return other.name == r.name })
+	h[r.source] = append(others, r)
 }
 
-// heldReceipts has one link.Receipt for each source table. An expression in `table` may spread one over several tables.
-type heldReceipts map[link.Table]link.Receipt
-
-func (h heldReceipts) add(r *receipt) {
-	held := h[r.source]
-	h[r.source] = link.Receipt{
-		Table: r.source, Serial: max(held.Serial, r.serial), Position: max(held.Position, r.watermark.Position), Through: max(held.Through, r.through),
+func (h holdings) highestSerial(source link.Table) (serial int64) {
+	for _, r := range h[source] {
+		serial = max(serial, r.serial)
 	}
+	return serial
 }
 
-func (h heldReceipts) list() []link.Receipt {
-	list := make([]link.Receipt, 0, len(h))
-	for _, held := range h {
-		list = append(list, held)
+// of returns Serial 0 if the table that was written last has lost its rows. An older one may go, as a history's past months do.
+func (h holdings) of(source link.Table) link.Receipt {
+	held := link.Receipt{Table: source, Serial: h.highestSerial(source)}
+	for _, r := range h[source] {
+		switch {
+		case r.intact:
+			held.Position, held.Through = max(held.Position, r.watermark.Position), max(held.Through, r.through)
+		case r.serial == held.Serial:
+			return link.Receipt{Table: source}
+		}
+	}
+	return held
+}
+
+func (h holdings) list() (list []link.Receipt) {
+	for source := range h {
+		list = append(list, h.of(source))
 	}
 	slices.SortFunc(list, func(a, b link.Receipt) int {
-		return slices.Compare([]string{a.Table.Schema, a.Table.Name}, []string{b.Table.Schema, b.Table.Name})
+		return cmp.Or(cmp.Compare(a.Table.Schema, b.Table.Schema), cmp.Compare(a.Table.Name, b.Table.Name))
 	})
 	return list
+}
+
+// withoutLost leaves out the tables of which nothing is held.
+func withoutLost(list []link.Receipt) []link.Receipt {
+	return slices.DeleteFunc(list, func(held link.Receipt) bool { return held.Serial == 0 })
 }
 
 // handOver adds the step that frees a table to the refusal of it.

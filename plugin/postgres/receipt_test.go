@@ -133,6 +133,10 @@ func TestSourceThatIsSpreadOverTablesHasOneReceipt(t *testing.T) {
 		assert.Equal(t, s.input.confirmed, s.receipts())
 		s.restart(s.DSN, fields)
 	}
+	s.Exec(`DROP TABLE "delete".t`)
+	assert.Equal(t, s.input.confirmed, s.receipts())
+	s.Exec(`DROP TABLE "insert".t`)
+	assert.Empty(t, s.receipts(), "an older table does not stand in for the one that was written last")
 }
 
 func TestForeignWriterIsRefusedUntilTheTableIsHandedOver(t *testing.T) {

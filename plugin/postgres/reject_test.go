@@ -111,20 +111,26 @@ func TestAlterGivesWayToAnOpenReader(t *testing.T) {
 	s.write(added)
 }
 
-func TestBatchThatCreatesThousandsOfTables(t *testing.T) {
+func TestBatchWithMoreTablesThanPostgresHasLocksIsCutUp(t *testing.T) {
 	s := newLinkedRig(t, "mode: history")
 	// This server has room for the locks of a few hundred new tables.
 	small := servers.NewPostgres(t)
 	s.Database = small.Database(t)
-	s.Exec("ALTER SYSTEM SET max_connections = 25")
+	s.Exec("ALTER SYSTEM SET max_connections = 10")
+	s.Exec("ALTER SYSTEM SET max_locks_per_transaction = 10")
+	s.Exec("ALTER SYSTEM SET shared_buffers = '4MB'")
 	s.Exec("ALTER SYSTEM SET fsync = off")
 	require.NoError(t, small.Restart())
 	s.restart(s.DSN, "mode: history")
 	var batch service.MessageBatch
-	for n := range 1200 {
+	for n := range maxTables + 100 {
 		batch = append(batch, newSource(fmt.Sprint("t", n), intType).row(change.Insert, 1, ""))
 	}
-	s.write(batch...)
+	s.refuses("max_locks_per_transaction", batch...)
+	// The input sends a batch again until it is taken.
+	for tries := 0; s.try(batch...) != nil; tries++ {
+		require.Less(t, tries, 5)
+	}
 	assert.Len(t, s.receipts(), len(batch))
 }
 

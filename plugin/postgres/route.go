@@ -12,7 +12,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
-// maxTables bounds one transaction. Creating a table takes about five locks, and a whole server has 6,400 by default.
+// maxTables bounds one transaction at first. Creating a table takes about five locks, and a whole server has 6,400 by default.
 const maxTables = 500
 
 // part is the messages of one transaction: nearly always a whole batch.
@@ -48,7 +48,9 @@ type routedMessage struct {
 type router struct {
 	settings *settings
 	parser   *change.Parser
-	parts    []*part
+	// maxTables bounds a part.
+	maxTables int
+	parts     []*part
 	// byAsked and byName have the last part's routes, by settings.askedName and by the name in Postgres.
 	byAsked, byName map[tableName]*route
 }
@@ -121,7 +123,7 @@ func (r *router) routeFor(source *change.Table, asked tableName, message *servic
 		return nil, collision(way.name, way.source)
 	case way != nil && isKeptAlike(way.source, source):
 		return way, nil
-	case way != nil, len(r.last().routes) == maxTables:
+	case way != nil, len(r.last().routes) == r.maxTables:
 		r.startPart(r.last().input)
 	}
 	way = &route{source: source, name: r.settings.fit(asked), first: message, index: len(r.last().routes)}

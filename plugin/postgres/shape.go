@@ -40,7 +40,7 @@ func newShape(settings *settings, source *change.Table, names, keyNames []string
 	// The source's columns take their names first, so that a name does not depend on which columns a row has.
 	var claimants []string
 	for at, column := range source.Columns {
-		if i := slices.Index(tied.Origins, at); i >= 0 && !slices.Contains(names, column.Name) {
+		if i := slices.Index(tied.Origins, at); i >= 0 && names[i] != column.Name && !slices.Contains(names, column.Name) {
 			column.Name = names[i]
 		}
 		claimants = append(claimants, column.Name)

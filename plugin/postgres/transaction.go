@@ -44,9 +44,7 @@ type transaction struct {
 	// writers has one for each of the part's routes.
 	writers []*tableWriter
 	// held is what the destination has of the part's source tables.
-	held heldReceipts
-	// others has the receipts among those that are of tables which the part does not write to.
-	others []*receipt
+	held holdings
 	// constrained is the only table with constraints that may have unwritten rows.
 	constrained *tableWriter
 }
@@ -175,15 +173,11 @@ func (t *transaction) commit(ctx context.Context) error {
 			return err
 		}
 	}
-	written := heldReceipts{}
 	for _, w := range t.writers {
 		if w.keepsReceipt() {
-			w.queueReceipt(t.held[w.receipt.source].Serial)
-			written.add(w.receipt)
+			w.queueReceipt(t.held.highestSerial(w.receipt.source))
+			t.held.put(w.receipt)
 		}
-	}
-	for _, r := range t.others {
-		written.add(r)
 	}
 	t.queued.Queue("COMMIT")
 	if err := t.send(ctx); err != nil {
@@ -198,8 +192,9 @@ func (t *transaction) commit(ctx context.Context) error {
 			t.output.care = careful
 		}
 	}
+	written := withoutLost(t.held.list())
 	if t.part.input != nil && len(written) > 0 {
-		t.part.input.Confirm(t.output.destination.name, written.list())
+		t.part.input.Confirm(t.output.destination.name, written)
 	}
 	return nil
 }

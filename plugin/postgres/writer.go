@@ -285,7 +285,7 @@ func (w *tableWriter) queueReceipt(held int64) {
 	if next.Position < r.watermark.Position {
 		r.through = ""
 	}
-	r.serial, r.watermark = max(r.serial, held)+1, next
+	r.serial, r.watermark, r.intact = max(r.serial, held)+1, next, true
 	if name := w.tx.output.destination.name; !slices.Contains(r.outputs, name) {
 		r.outputs = append(r.outputs, name)
 	}
