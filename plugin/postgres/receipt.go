@@ -46,16 +46,19 @@ const receiptsDefinition = `table_name text PRIMARY KEY, source_schema text NOT 
 // A restore gives tables new OIDs, so only then does another OID mean that the table alone was replaced.
 const isOriginal = `r.xmin::text::bigint = r.written_by % 4294967296`
 
-// selectReceipts takes the receipts' table, and then the rest of the statement. $1 is the schema.
+// selectReceipts takes the receipts' table, the rest of the statement, isOriginal and receiptTable. $1 is the schema.
 // A table that TRUNCATE has emptied has no pages, which takes no scan to see.
 const selectReceipts = `SELECT table_name, source_schema, source_table, outputs, checkpoint IS NULL, coalesce(checkpoint, ''), checkpoint_key, source_server,
 	source_database, replaced, serial, position, passed, through, replay, pass, columns::text, has_rows,
-	CASE WHEN c.oid IS NULL OR c.oid <> table_oid AND %[3]s THEN false WHEN has_rows THEN coalesce(pg_relation_size(c.oid), 0) > 0 ELSE true END
-FROM %[1]s r LEFT JOIN pg_class c ON relname = table_name::name AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1) %[2]s`
+	CASE WHEN %[4]s IS NULL OR %[4]s <> table_oid AND %[3]s THEN false WHEN has_rows THEN coalesce(pg_relation_size(%[4]s), 0) > 0 ELSE true END
+FROM %[1]s r %[2]s`
+
+// receiptTable is the OID of a receipt's table today. A join to pg_class would cost more to plan than a small batch does to write.
+const receiptTable = `to_regclass(format('%I.%I', $1::text, table_name))::oid`
 
 // queueReceipts reads those of a schema's receipts that `clause` selects. Its arguments start at $2.
 func queueReceipts(batch *pgx.Batch, schema string, found func(*receipt), clause string, arguments ...any) {
-	query := fmt.Sprintf(selectReceipts, tableName{schema, receiptsTable}, clause, isOriginal)
+	query := fmt.Sprintf(selectReceipts, tableName{schema, receiptsTable}, clause, isOriginal, receiptTable)
 	batch.Queue(query, append([]any{schema}, arguments...)...).Query(func(rows pgx.Rows) error {
 		for rows.Next() {
 			r := &receipt{name: tableName{schema: schema}, stored: true}
