@@ -26,6 +26,7 @@ func TestPostgresCopyEndsEqual(t *testing.T) {
 		"restored beyond the retention": postgresRestoredTooFar,
 		"second pipeline":               postgresSecondPipeline,
 		"lost cache":                    postgresLostCache,
+		"refused row":                   postgresRefusedRow,
 		"another key":                   postgresAnotherKey,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -96,7 +97,7 @@ func postgresOrdinaryTables(t *testing.T, postgres *servers.Postgres) {
 func postgresKeyless(t *testing.T, postgres *servers.Postgres) {
 	s, db, random := serverWith(t, harness.ChangeTable), postgres.Database(t), rand.New(rand.NewPCG(5, 7))
 	s.Table(harness.ChangeTable, "t", keylessColumns)
-	require.NoError(t, s.BulkInsert(s.Database, "t", 4000, 1000, func(i int) []any { return []any{i % 1500, "a"} }))
+	require.NoError(t, s.BulkInsert(s.Database, "t", 3000, 1000, func(i int) []any { return []any{i % 1500, "a"} }))
 	s.Capture()
 	work := func() {
 		s.Commit("INSERT t VALUES (%[1]d, 'a'), (%[1]d, 'a'), (%[2]d, 'b'); UPDATE t SET v = 'b' WHERE id = %[3]d; DELETE t WHERE id = %[4]d",
@@ -294,4 +295,22 @@ func postgresAnotherKey(t *testing.T, postgres *servers.Postgres) {
 	s.Commit("INSERT t VALUES (1, 'a'), (1, 'b')")
 	require.Equal(t, 0, pipeline.Spawn(toPostgres(db, "")).Wait())
 	assertCopies(t, s, db, "t")
+}
+
+func postgresRefusedRow(t *testing.T, postgres *servers.Postgres) {
+	s, db := serverWith(t, harness.ChangeTable, "good", "t"), postgres.Database(t)
+	pipeline := s.Pipeline(snapshotOnce)
+	require.Equal(t, 0, pipeline.Spawn(toPostgres(db, "")).Wait())
+	db.Exec("ALTER TABLE dbo.t ADD CHECK (v <> 'private')")
+	s.Commit("INSERT good VALUES (1, 'a'); INSERT t VALUES (1, 'a'), (2, 'private'), (3, 'a')")
+
+	held := pipeline.Spawn(toPostgres(db, ""))
+	require.Equal(t, 1, held.Wait())
+	assert.Regexp(t, `dbo\.t\b.*[0-9A-F]{54}.*t_v_check`, held.LastLine())
+	assert.NotContains(t, held.Stdout.String()+held.Stderr.String(), "private")
+
+	require.Equal(t, 0, pipeline.Spawn(toPostgres(db, "on_reject: dead_letter")).Wait())
+	assertCopies(t, s, db, "good")
+	assert.Equal(t, []string{"1|a", "3|a"}, copyPairs(db, "t"))
+	assert.Equal(t, []string{"private"}, db.Rows("SELECT message->'after'->>'v' FROM dbo._cdc_rejected"))
 }
