@@ -318,6 +318,5 @@ func (w *tableWriter) failure(at *row, err error) error {
 	if at == nil {
 		return failure(w.source, "", fmt.Errorf("cannot write to %s: %w", where, explain(err)))
 	}
-	return failure(w.source, at.position, fmt.Errorf("cannot write to %s: %w. To see the row, look in Postgres's log; "+
-		"or set on_reject: dead_letter, which puts it into %s and goes on", where, explain(err), w.schema.table(rejectedTable)))
+	return failure(w.source, at.position, fmt.Errorf("cannot write to %s: %w. Or set on_reject: dead_letter, which puts the row into %s and goes on", where, explain(err), w.schema.table(rejectedTable)))
 }
