@@ -151,7 +151,7 @@ func (e evidence) everyChangeArrivesInOrder() error {
 		}
 	}
 
-	owed, ofEarlierCommits := e.owed(), -1
+	owed, inGap, ofEarlierCommits := e.owed(), e.inGap(), -1
 	for _, tx := range e.history {
 		latest := ofEarlierCommits
 		// These hold the last arrival of each table's changes, of its earlier statements, and of each key.
@@ -167,6 +167,10 @@ func (e evidence) everyChangeArrivesInOrder() error {
 			at, arrived := arrivals[d]
 			if !arrived {
 				return fmt.Errorf("%v never arrived, and no gap covers it", d)
+			}
+			// A restore can bring back changes that cleanup had removed, and those arrive late.
+			if inGap(c.table, tx.lsn) {
+				continue
 			}
 			if earlier := max(ofEarlierCommits, ofStatements[c.table], ofKey[key]); at < earlier && e.config.inFlight == 1 {
 				return fmt.Errorf("%v arrived before %v", d, e.received[earlier])

@@ -55,6 +55,14 @@ func (e evidence) restoreIsReported() error {
 
 // owed returns a test for the changes that must arrive: those from the start on that the server still has, or that lie in no reported gap.
 func (e evidence) owed() func(table, lsn string) bool {
+	inGap := e.inGap()
+	return func(table, lsn string) bool {
+		return lsn >= e.start && (lsn >= e.keptFrom[table] || !inGap(table, lsn))
+	}
+}
+
+// inGap returns a test for the changes that a gap notice covers.
+func (e evidence) inGap() func(table, lsn string) bool {
 	gaps := map[string][]message{}
 	for _, t := range e.tables {
 		gaps[t.name] = e.gaps(t.name, 0)
@@ -71,7 +79,6 @@ func (e evidence) owed() func(table, lsn string) bool {
 		}
 	}
 	return func(table, lsn string) bool {
-		inGap := slices.ContainsFunc(gaps[table], func(gap message) bool { return gap.Lost.From <= lsn && lsn <= gap.Lost.To })
-		return lsn >= e.start && (lsn >= e.keptFrom[table] || !inGap)
+		return slices.ContainsFunc(gaps[table], func(gap message) bool { return gap.Lost.From <= lsn && lsn <= gap.Lost.To })
 	}
 }
