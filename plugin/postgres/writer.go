@@ -68,7 +68,7 @@ func (t *transaction) newWriter(ctx context.Context, way *route, o *opening) (*t
 		table: t.output.catalog.targets[way.name], schema: t.output.catalog.schemas[way.name.schema],
 	}
 	// The input learns from the receipts that a table was dropped. Without it, the table has lost its snapshot.
-	snapshotAhead := way.source.Stream.FromSnapshot && (t.part.input != nil && w.schema.hasReceipts || !w.record.written)
+	snapshotAhead := way.source.Stream.FromSnapshot && (t.part.input != nil && (w.schema.hasReceipts || w.schema.mayCreate) || !w.record.written)
 	var err error
 	w.claim, err = claimTable(w.settings, w.table, way.source, snapshotAhead)
 	if err != nil {

@@ -24,6 +24,7 @@ func TestPostgresCopyEndsEqual(t *testing.T) {
 		"restored while running":        postgresRestoredWhileRunning,
 		"restored to within a snapshot": postgresRestoredToASnapshot,
 		"restored beyond the retention": postgresRestoredTooFar,
+		"dropped schema":                postgresLosesItsSchema,
 		"second pipeline":               postgresSecondPipeline,
 		"lost cache":                    postgresLostCache,
 		"refused row":                   postgresRefusedRow,
@@ -227,6 +228,21 @@ func postgresRestoredToASnapshot(t *testing.T, postgres *servers.Postgres) {
 		assertCopies(t, s, db, "t")
 		db.Restore(dump)
 	}
+}
+
+func postgresLosesItsSchema(t *testing.T, postgres *servers.Postgres) {
+	s, db := serverWith(t, harness.ChangeTable, "t"), postgres.Database(t)
+	s.InsertRange("t", 1, 3, 3)
+	s.Pipeline(settings{"start_from": "snapshot"}).Spawn(toPostgres(db, ""))
+	awaitCopies(t, s, db, "t")
+	// The second change is written only once the first has been acknowledged, which moves the table past its snapshot.
+	for id := 4; id <= 5; id++ {
+		s.InsertRange("t", id, 1, 1)
+		awaitCopies(t, s, db, "t")
+	}
+	db.Exec("DROP SCHEMA dbo CASCADE")
+	s.InsertRange("t", 6, 1, 1)
+	awaitCopies(t, s, db, "t")
 }
 
 func postgresRestoredTooFar(t *testing.T, postgres *servers.Postgres) {
