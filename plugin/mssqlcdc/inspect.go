@@ -1,13 +1,16 @@
 package mssqlcdc
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/admin"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
@@ -30,6 +33,10 @@ func Inspect(config string, resources *service.Resources) (Inspection, error) {
 	}
 	reader := settings.reader
 	inspector := admin.Inspector{Server: reader.Server, Policy: reader.Policy, Format: reader.Format, Retention: reader.Retention, Key: settings.key}
+	inspector.SnapshotRate, inspector.Delay = reader.SnapshotRate, settings.batch.limits(link.Gathering{}).Wait+reader.PollInterval
+	if reader.Format.Net {
+		inspector.Delay += reader.NetInterval
+	}
 	inspection := Inspection{Inspector: inspector, NoCache: settings.requireCache(resources)}
 	if inspection.NoCache == nil {
 		inspection.Store = settings.store(resources)
@@ -53,4 +60,12 @@ func (i *Inspection) SetMode(mode string) error {
 	}
 	i.Format.OldRows, i.Format.Net = mode == "all_with_old", read.Path == sqlserver.Net
 	return nil
+}
+
+// Messages makes Benthos messages as the input does, for a command that passes them to processors. The zero Messages is ready for use.
+type Messages struct{ metadata metadata }
+
+// Batch gives each message its metadata.
+func (m *Messages) Batch(messages []format.Message) service.MessageBatch {
+	return m.metadata.attach(context.Background(), messages)
 }

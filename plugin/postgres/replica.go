@@ -10,15 +10,15 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
-// replica keeps the current row of each key.
-type replica struct {
+// keyed keeps the current row of each key.
+type keyed struct {
 	w    *tableWriter
 	fold sink.Fold[row]
 }
 
-func (l *replica) size() int { return l.fold.Len() }
+func (l *keyed) size() int { return l.fold.Len() }
 
-func (l *replica) add(r *row) bool {
+func (l *keyed) add(r *row) bool {
 	entry := l.fold.Entry(r.key, r.makesRow())
 	switch {
 	case r.op == change.Delete:
@@ -32,7 +32,7 @@ func (l *replica) add(r *row) bool {
 	return true
 }
 
-func (l *replica) flush(ctx context.Context) error {
+func (l *keyed) flush(ctx context.Context) error {
 	w, soft := l.w, l.w.settings.softDeletes
 	var removed, writes groups
 	removals := groups{keyOnly: true}
@@ -59,7 +59,7 @@ func (l *replica) flush(ctx context.Context) error {
 	return w.writeGroups(ctx, writes.list, l.write)
 }
 
-func (l *replica) remove(ctx context.Context, g *group) error {
+func (l *keyed) remove(ctx context.Context, g *group) error {
 	w := l.w
 	if w.settings.softDeletes {
 		return w.execGroup(ctx, g, func(set *rowSet) string {
@@ -73,7 +73,7 @@ func (l *replica) remove(ctx context.Context, g *group) error {
 }
 
 // write takes rows whose keys all differ.
-func (l *replica) write(ctx context.Context, g *group) error {
+func (l *keyed) write(ctx context.Context, g *group) error {
 	w := l.w
 	if g.fresh && !w.record.overlaps {
 		copied, err := w.copyGroup(ctx, g)
@@ -95,9 +95,9 @@ func (l *replica) write(ctx context.Context, g *group) error {
 	return err
 }
 
-func (l *replica) canCopy(context.Context, *shape) (bool, error) { return true, nil }
+func (l *keyed) canCopy(context.Context, *shape) (bool, error) { return true, nil }
 
-func (l *replica) sweep(ctx context.Context, end *row) (int64, error) { return l.w.sweepRows(ctx, end) }
+func (l *keyed) sweep(ctx context.Context, end *row) (int64, error) { return l.w.sweepRows(ctx, end) }
 
 // deletedAt is the value of deletedAtColumn.
 func (w *tableWriter) deletedAt(r *row) string {

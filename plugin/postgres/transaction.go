@@ -19,7 +19,7 @@ import (
 //   - The idle timeout frees the locks of a process that froze in mid-batch for the one that takes over.
 const prepareSession = `SELECT now(), current_setting('server_encoding'), pg_advisory_xact_lock($1::int4, $2::int4), concat(
 	CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END,
-	set_config('TimeZone', 'UTC', true), set_config('random_page_cost', '0.1', true), set_config('jit', 'off', true),
+	set_config('TimeZone', 'UTC', true), set_config('DateStyle', 'ISO', true), set_config('random_page_cost', '0.1', true), set_config('jit', 'off', true),
 	set_config('statement_timeout', '0', true), set_config('idle_in_transaction_session_timeout', '1min', true),
 	CASE WHEN current_setting('transaction_timeout', true) IS NOT NULL THEN set_config('transaction_timeout', '0', true) END)`
 

@@ -168,7 +168,7 @@ func (w *tableWriter) begin(ctx context.Context) error {
 	case w.isKeyless():
 		w.layout = &keyless{w: w}
 	default:
-		w.layout = &replica{w: w}
+		w.layout = &keyed{w: w}
 	}
 	for _, constraint := range w.table.constraints() {
 		w.isConstrained = true

@@ -51,6 +51,7 @@ func (b bench) cases() (all []benchCase) {
 	add("formats", b.formats)
 	add("outputs", b.outputs)
 	add("commands", b.commands)
+	add("verify", func() error { return b.verify(1_000_000) })
 	add("Postgres alone: mixed", func() error { return b.postgresMixed(100_000, 100_000, 0) })
 	add("Postgres alone: mixed, hot rows", func() error { return b.postgresMixed(100_000, 100_000, 200) })
 	add("Postgres alone: snapshot", func() error { return b.postgresSnapshot(200_000) })

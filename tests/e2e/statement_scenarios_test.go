@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/harness"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/servers"
 )
 
 // statementScenarios drive the product through everything that sends a request of its own.
@@ -24,6 +25,7 @@ var statementScenarios = map[string]func(*testing.T, *requestLog){
 	"row_filters":        filterRows,
 	"manage_instances":   manageInstances,
 	"commands":           runEveryCommand,
+	"verify":             verifyACopy,
 }
 
 // withOrders has dbo.orders, with 25 inserts in one transaction and then a shift of every key.
@@ -129,6 +131,13 @@ func runEveryCommand(t *testing.T, sent *requestLog) {
 		code, printed := command(t, nil, "init", s.ReaderURL())
 		require.Zero(t, code, printed)
 	}
+}
+
+func verifyACopy(t *testing.T, sent *requestLog) {
+	s := withOrders(t, sent, harness.ChangeTable)
+	c := newCopied(t, s.Pipeline(nil), toPostgres(servers.NewPostgres(t).Database(t), ""))
+	c.drain()
+	c.expect(0, nil)
 }
 
 func filterRows(t *testing.T, sent *requestLog) {

@@ -125,6 +125,7 @@ var statementTopics = []struct{ name, pattern string }{
 	{"manage-create", `sp_cdc_enable_table`},
 	{"manage-drop", `sp_cdc_disable_table`},
 	{"try-condition", `TOP \(0\) 1 FROM`},
+	{"last-idle-scan", `dm_cdc_log_scan_sessions`},
 	{"lock-take", `sp_getapplock`},
 	{"lock-confirm", `APPLOCK_MODE`},
 	{"lock-test", `APPLOCK_TEST`},

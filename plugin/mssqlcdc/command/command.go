@@ -42,6 +42,7 @@ func New() *cli.Command {
 			subcommand("check", "<pipeline file>", "Try every prerequisite, and say how to mend those that fail", check, configFlags...),
 			subcommand("status", "<pipeline file or connection string>", "Show each table's window and checkpoint", status, append(configFlags, zoneFlag, watchFlag)...),
 			subcommand("changes", "<pipeline file or connection string>", "Print a table's changes between two times or LSNs", changes, append(changesFlags(), configFlags...)...),
+			subcommand("verify", "<pipeline file>", "Compare the copies with the source while changes flow", verifyCopies, append(verifyFlags(), configFlags...)...),
 			subcommand("reload", "<pipeline file>", "Send a table, or some of its rows, again", reload, append(reloadFlags(), configFlags...)...),
 			subcommand("reset", "<pipeline file>", "Move the checkpoint", reset, append(resetFlags(), configFlags...)...),
 		},

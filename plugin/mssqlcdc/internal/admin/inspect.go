@@ -25,6 +25,9 @@ type Inspector struct {
 	Format format.Options
 	// Retention is 0 if the server is to be asked.
 	Retention time.Duration
+	// SnapshotRate is in rows per second, and 0 for no limit. Delay is how long the config lets a reader hold a change back.
+	SnapshotRate int
+	Delay        time.Duration
 	// Key is the checkpoint_key. Store is nil if there is only a server to look at.
 	Key   string
 	Store *checkpoint.Store

@@ -133,8 +133,20 @@ func (s *Store) forgetful() error {
 	return stop.Faultf("%s is gone right after it was written. Set checkpoint_cache to a cache that keeps its values, such as file.", s)
 }
 
+// loadTries is how often both copies must look damaged. A command that reads a file cache
+// beside a running reader can meet first one and then the other while it is being written.
+const loadTries = 20
+
 // Load returns the newer readable copy, or a State without tables if nothing was ever stored.
 func (s *Store) Load(ctx context.Context) (State, error) {
+	state, err := s.load(ctx)
+	for try := 1; try < loadTries && stop.IsLoss(err); try++ {
+		state, err = s.load(ctx)
+	}
+	return state, err
+}
+
+func (s *Store) load(ctx context.Context) (State, error) {
 	var newest State
 	var newestKey string
 	var damage []string

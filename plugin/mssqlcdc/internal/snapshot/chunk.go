@@ -50,7 +50,7 @@ func (s *Loader) cutChunks(ctx context.Context) error {
 			continue
 		}
 		rows := min(max(1, chunkBytes/next.load.rowSize.Estimate()), s.mostChunkRows())
-		own, rest, err := s.cut(ctx, next, next.rows, rows)
+		own, rest, err := Cut(ctx, s.config.Server, next.load.source, next.rows, rows, next.fromHigh)
 		if sqlserver.Blocked(err) {
 			next.fromHigh = !next.fromHigh
 			s.putOff(next)
@@ -81,26 +81,25 @@ func (s *Loader) cutChunks(ctx context.Context) error {
 	}
 }
 
-// cut divides a range into a chunk of about that many rows and the rest.
-func (s *Loader) cut(ctx context.Context, next pendingRange, whole *keyrange.Range, rows int) (own *keyrange.Range, rest []*keyrange.Range, err error) {
-	source := next.load.source
-	value, found, err := s.config.Server.Boundary(ctx, source, whole, rows, next.fromHigh)
+// Cut divides a range into a chunk of about that many rows, at its low or high end, and the rest.
+func Cut(ctx context.Context, server Server, source *sqlserver.Source, whole *keyrange.Range, rows int, fromHigh bool) (own *keyrange.Range, rest []*keyrange.Range, err error) {
+	value, found, err := server.Boundary(ctx, source, whole, rows, fromHigh)
 	if !found || err != nil {
 		return whole, nil, err
 	}
 	low, high := whole.Split(value)
 	switch {
-	case next.fromHigh:
+	case fromHigh:
 		return high, []*keyrange.Range{low}, nil
 	case !whole.StartsAt(value):
 		return low, []*keyrange.Range{high}, nil
 	case whole.From == nil || whole.Column() == len(source.KeyColumns)-1:
 		// The value did not survive the trip, as half a surrogate pair would not. Another will.
-		return s.cut(ctx, next, whole, 2*rows)
+		return Cut(ctx, server, source, whole, 2*rows, fromHigh)
 	}
 	// More than a chunk of rows share this value, so the next column must divide them.
 	equal, above := whole.Descend()
-	own, rest, err = s.cut(ctx, next, equal, rows)
+	own, rest, err = Cut(ctx, server, source, equal, rows, fromHigh)
 	return own, append(rest, above), err
 }
 
