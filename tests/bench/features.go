@@ -40,6 +40,19 @@ func (b bench) modes() error {
 	return b.race(readers...)
 }
 
+// rowFilter reads wide rows, which have a (max) column, with and without a filter. The rates count the rows that arrive.
+func (b bench) rowFilter() error {
+	const rows = 200_000
+	s, err := shopWith(backlog{wide, rows, 10})
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	return b.race(b.connect("no filter", s, ""),
+		b.connect("every row matches", s, ", row_filters: {dbo.t0: 'priority >= 0'}"),
+		b.connect("one in five matches", s, ", row_filters: {dbo.t0: 'priority = 0'}").wanting(rows/5))
+}
+
 func (b bench) formats() error {
 	s, err := shopWith(backlog{narrow, 500_000, 10})
 	if err != nil {

@@ -48,6 +48,7 @@ func (b bench) cases() (all []benchCase) {
 	add("memory: one transaction", once.hugeTransaction)
 	add("memory: large values", once.largeValues)
 	add("modes", b.modes)
+	add("row filter", b.rowFilter)
 	add("formats", b.formats)
 	add("outputs", b.outputs)
 	add("commands", b.commands)

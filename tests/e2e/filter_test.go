@@ -52,6 +52,11 @@ func TestUpdateAcrossAFilterIsADeleteOrAnInsert(t *testing.T) {
 		require.Zero(t, code, printed)
 		assert.Regexp(t, `"changes_waiting": ?6\b`, printed)
 
+		code, printed = commandOn(t, pipeline, "changes", "--table", "dbo.t")
+		require.Zero(t, code, printed)
+		assert.Contains(t, printed, "delete")
+		assert.NotContains(t, printed, "other")
+
 		messages := pipeline.Drain()
 		require.Equal(t, []string{"insert 1", "insert 4", "update 1", "insert 3", "delete 1", "delete 4"}, harness.Briefs(messages))
 		assert.JSONEq(t, `{"id":3,"tenant":7,"v":"c"}`, string(messages[3].After))
@@ -81,6 +86,20 @@ func TestOtherRowsStayOnTheServer(t *testing.T) {
 		assert.JSONEq(t, string(messages[0].After), string(messages[1].Before), "the old row has the large values that did not change, and no others")
 		assert.Equal(t, []string{"read 2", "snapshot_end"}, harness.Briefs(s.Pipeline(given).With(fromSnapshot).Drain()))
 		assert.Less(t, received.Load(), int64(size))
+	})
+}
+
+func TestLargeValuesOfAFilteredUpdateAreFoundWithoutSearchingItsTransaction(t *testing.T) {
+	harness.OnBothPaths(t, func(t *testing.T, path harness.Path) {
+		const rows = 2000
+		s := tenantServer(t, path, "id int PRIMARY KEY, tenant int, body nvarchar(max)")
+		require.NoError(t, s.BulkInsert(s.Database, "dbo.t", rows, rows, func(i int) []any { return []any{i, 7 + i%2, "kept"} }))
+		s.Commit("UPDATE t SET tenant = 15 - tenant")
+		before := s.LoginStats(harness.Reader).RowsExamined
+		messages := s.Pipeline(filteredBy("tenant = 7")).Drain()
+		assert.Len(t, messages, rows*3/2)
+		assert.False(t, slices.ContainsFunc(messages, func(m message) bool { return !strings.Contains(m.Body, "kept") }))
+		assert.Less(t, s.LoginStats(harness.Reader).RowsExamined-before, int64(50*rows))
 	})
 }
 

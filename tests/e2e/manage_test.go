@@ -79,6 +79,30 @@ func TestAddedColumnReachesPostgresByItself(t *testing.T) {
 	assert.NotRegexp(t, "level=(warn|error)", process.Stderr.String())
 }
 
+func TestCopyRestoredToBeforeAManagedSwitchIsAGap(t *testing.T) {
+	t.Parallel()
+	db := servers.NewPostgres(t).Database(t)
+	s := managedServer(t, "t")
+	pipeline := s.Pipeline(managed).With(fromSnapshot).With(settings{"stop_at": "latest"})
+	run := func(given settings) int {
+		s.Capture()
+		return pipeline.With(given).Spawn(toPostgres(db, "")).Wait()
+	}
+	s.InsertRange("t", 1, 2, 1)
+	require.Zero(t, run(nil))
+	dump := db.Dump()
+	s.Exec("DELETE t WHERE id = 1; ALTER TABLE t ADD a int")
+	for range 3 {
+		require.Zero(t, run(nil))
+	}
+	require.Equal(t, []string{"dbo_t_2"}, instancesOf(t, s, "t"))
+
+	db.Restore(dump)
+	assert.Equal(t, 3, run(nil))
+	require.Zero(t, run(settings{"on_gap": "snapshot"}))
+	assert.Equal(t, s.Rows("t"), postgresRows(db, "t"))
+}
+
 func TestManagedInstanceIsMadeAsTheOlderWas(t *testing.T) {
 	t.Parallel()
 	harness.NeedStandIn(t, "filegroups without files")

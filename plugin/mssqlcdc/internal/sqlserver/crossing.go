@@ -89,15 +89,27 @@ func (s *Source) planUnchangedValues() (plan unchangedValues) {
 	if values == nil {
 		return plan
 	}
-	rows, sameCommand := s.allChanges(), ""
-	if s.Path == ChangeTable {
-		rows, sameCommand = s.changeTable(), " AND (n.[__$command_id] = c.[__$command_id] OR n.[__$command_id] IS NULL AND c.[__$command_id] IS NULL)"
-	}
-	// In here the filter's bare names mean the columns of n.
-	plan.apply = fmt.Sprintf(" OUTER APPLY (SELECT %s FROM %s AS n WHERE c.[__$operation] = 3 AND n.[__$start_lsn] = c.[__$start_lsn]%s"+
-		" AND n.[__$seqval] = c.[__$seqval] AND n.[__$operation] = 4 AND CASE WHEN %s THEN 1 ELSE 0 END = 0) AS unchanged",
-		strings.Join(values, ", "), rows, sameCommand, s.condition())
+	plan.apply = " OUTER APPLY (" + s.selectNewRow(strings.Join(values, ", ")) + ") AS unchanged"
 	return plan
+}
+
+// selectNewRow selects from n, the row outside the filter that the old row c was updated to. The filter's bare names mean n's columns there.
+func (s *Source) selectNewRow(list string) string {
+	// For any row but an old one the LSN is NULL, and nothing is searched.
+	from := func(rows string) string {
+		return fmt.Sprintf("SELECT %s FROM %s AS n WHERE n.[__$start_lsn] = CASE WHEN c.[__$operation] = 3 THEN c.[__$start_lsn] END"+
+			" AND n.[__$seqval] = c.[__$seqval] AND n.[__$operation] = 4 AND CASE WHEN %s THEN 1 ELSE 0 END = 0", list, rows, s.condition())
+	}
+	switch {
+	case s.Path == ChangeTable:
+		// An OR may scan the transaction. These are two seeks.
+		return from(s.changeTable()) + " AND n.[__$command_id] = c.[__$command_id] UNION ALL " + from(s.changeTable()) + " AND n.[__$command_id] IS NULL"
+	case s.NetChanges:
+		// Without the command id, only the index for net changes saves searching the whole transaction.
+		// It finds every such row, since an update of its columns is recorded as a delete and an insert.
+		return from(s.allChanges()) + " AND " + s.keysEqual()
+	}
+	return from(s.allChanges())
 }
 
 // fill moves the fetched values, which follow a row's own, into their places.

@@ -87,8 +87,7 @@ type Instance struct {
 	Sibling string
 
 	// freeName is a name for the table's next instance.
-	filegroup, freeName string
-	indexName           string
+	indexName, filegroup, freeName string
 }
 
 // QuotedTable returns the source table's name for use in T-SQL.
