@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/harness"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/servers"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin"
 )
 
@@ -218,6 +219,22 @@ func TestChangedFilterReloadsTheTable(t *testing.T) {
 	run := pipeline.With(filteredBy("tenant = 7")).With(settings{"start_from": "earliest", "stop_at": "latest"}).Start(nil)
 	assert.Empty(t, run.Finish())
 	assert.Regexp(t, "has been given a row filter. To bring a copy up to date", run.Log())
+}
+
+func TestVerifyAndRepairKeepToTheFilter(t *testing.T) {
+	t.Parallel()
+	db := servers.NewPostgres(t).Database(t)
+	s := watchedServer(t)
+	s.Table(harness.ChangeTable, "t", tenantColumns)
+	s.Commit("INSERT t VALUES (1, 7, 'a'), (2, 8, 'b'), (3, 8, 'c'), (4, 7, 'd')")
+	c := newCopied(t, s.Pipeline(filteredBy("tenant = 7")), toPostgres(db, ""))
+	c.drain()
+	c.start()
+	c.expect(0, nil)
+
+	db.Exec("UPDATE dbo.t SET id = 2 WHERE id = 1")
+	c.expectMended([]string{`dbo.t missing {"id":1}`, `dbo.t extra {"id":2}`})
+	assert.Equal(t, rowsOfTenant(s, "7"), postgresRows(db, "t"))
 }
 
 func TestFilterMayUseAColumnThatIsNotSent(t *testing.T) {
