@@ -23,7 +23,7 @@ var (
 	instanceGone  = regexp.MustCompile(`was dropped, or`)
 	nothingToRead = regexp.MustCompile(`exclude takes out every table`)
 	// A successor that reads the change table gets past this one.
-	orderInDoubt = regexp.MustCompile(`too large to settle`)
+	orderUnknown = regexp.MustCompile(`came first, and at over 32 MiB`)
 )
 
 // readers supervises the connect processes: one, or two if there is a standby.
@@ -58,7 +58,7 @@ func newReaders(connect string, random *rand.Rand, s *schedule) *readers {
 	must(err)
 	r := &readers{connect: connect, dir: dir, random: random, schedule: s, onGap: s.config.recovery, excuses: []*regexp.Regexp{cacheFailed}}
 	if s.config.largeValues {
-		r.excuse(orderInDoubt)
+		r.excuse(orderUnknown)
 	}
 	if s.config.failFirst {
 		r.onGap = "fail"

@@ -70,7 +70,7 @@ func TestSlowPassWithoutAKeyGetsThroughInTheEnd(t *testing.T) {
 		}
 		return standin.Fault{}
 	})
-	// Each attempt delivers batches before it stalls, and that progress must not shorten the next one's wait.
+	// It stalls for longer than any other request may.
 	pipeline := s.Pipeline(batchesOf(50)).With(settings{"start_from": "snapshot", "connection_string": s.ReaderURL() + "&connection+timeout=1"})
 	assert.Equal(t, 1, count(pipeline.Drain(), "snapshot_end"))
 }

@@ -115,3 +115,37 @@ func TestTableWithoutAKeyEndsEqualUnderWritersAndCrashes(t *testing.T) {
 		})
 	}
 }
+
+func TestDeleteThatLostItsBitHasEveryRowThatItMayMeanCountedAgain(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, standin.Options{NullBitsInDeletes: true})
+	s.Table(harness.ChangeTable, "log", "n int, paid bit NOT NULL")
+	s.Commit("INSERT log VALUES (1, 0), (1, 1), (2, 1)")
+	s.Exec("DELETE log WHERE paid = 0")
+	pipeline := s.Pipeline(fromSnapshot)
+	pipeline.Drain()
+	s.Capture()
+
+	// The pass has missed the deleted row, so this delete takes the other one out of a copy.
+	var got []string
+	for _, m := range pipeline.Drain() {
+		got = append(got, m.Op+" "+string(m.Before)+string(m.After))
+	}
+	assert.Equal(t, []string{`delete {"n":1}`, `delete {"n":1,"paid":false}`, `delete {"n":1,"paid":true}`, `read {"n":1,"paid":true}`}, got)
+}
+
+func TestPassWaitsForAWritersLockAndSaysSo(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, standin.Options{})
+	s.Table(harness.ChangeTable, "log", "n int")
+	s.Commit("INSERT log VALUES (1), (2), (3)")
+	writer, err := s.Admin.Begin()
+	require.NoError(t, err)
+	_, err = writer.Exec("DELETE log WHERE n = 2")
+	require.NoError(t, err)
+
+	run := s.Pipeline(fromSnapshot).With(settings{"connection_string": s.ReaderURL() + "&connection+timeout=2", "stop_at": "latest"}).Start(nil)
+	run.AwaitLog("dbo.log: a scan of the table has sent nothing for 2s")
+	require.NoError(t, writer.Rollback())
+	assert.Equal(t, sourceCounts(t, s), countRows(run.Finish()))
+}

@@ -36,6 +36,8 @@ func TestReloadOfAStoppedPipelineSkipsNoChange(t *testing.T) {
 	s.Commit("DELETE a WHERE id = 1")
 
 	assert.Contains(t, reloadOn(t, pipeline, "--table", "dbo.a"), "No reader is running")
+	_, status := commandOn(t, pipeline, "status")
+	assert.Contains(t, status, "snapshot 0%", "a table whose reload waits is not caught up")
 	assert.Empty(t, takeBatches(t, pipeline, 0), "the request outlasts a crash")
 	messages := pipeline.Drain()
 	assert.Equal(t, []string{"delete 1", "read 2", "snapshot_end"}, harness.Briefs(messages))

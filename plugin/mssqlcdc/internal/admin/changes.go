@@ -51,8 +51,11 @@ func (in Inspector) Changes(ctx context.Context, tables []string, from, to timel
 		if err != nil {
 			return err
 		}
-		if state, err = in.showChanges(ctx, &v, last, show); err != nil || last.Less(v.plan.SwitchAt) {
+		if state, err = in.showChanges(ctx, &v, last, show); err != nil {
 			return err
+		}
+		if last.Less(v.plan.SwitchAt) {
+			return nil
 		}
 	}
 }

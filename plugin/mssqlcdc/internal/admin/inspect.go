@@ -1,4 +1,4 @@
-// Package admin has what the commands do. They look at a server and a checkpoint through package resume, as a running input does, but read no changes.
+// Package admin has what the commands do. They look at a server and a checkpoint through package resume, as a running input does.
 package admin
 
 import (

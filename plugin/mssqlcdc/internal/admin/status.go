@@ -92,6 +92,12 @@ func (in Inspector) status(ctx context.Context, earlier Status, destinations []l
 	defer done()
 	// Where a new checkpoint would start does not matter here.
 	in.Policy.StartFrom = timeline.Bound{Snapshot: in.Policy.StartFrom.Snapshot}
+	// A table whose reload waits for a reader is not caught up.
+	if stored.Tables != nil {
+		if in.Policy.Requests, err = in.Store.Requests(ctx, stored.Requests); err != nil {
+			return Status{}, fmt.Errorf("cannot read the requests beside %s: %w", in.Store, err)
+		}
+	}
 	v, err := lookSoundly(ctx, client, stored, in.Policy)
 	if err != nil {
 		return Status{}, err

@@ -27,7 +27,7 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 	if err != nil {
 		return nil, err
 	}
-	// A cache that cannot be read is reported by whoever writes the checkpoint.
+	// The session asks again, and reports what cannot be read.
 	policy.Requests, _ = r.requests(ctx, r.state.Requests)
 	plan := resume.Decide(facts, r.state, policy)
 	if plan.Refusal != nil {

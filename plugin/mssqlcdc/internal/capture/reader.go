@@ -91,9 +91,9 @@ func (r *Reader) Run(ctx context.Context) error {
 			if err != nil {
 				return retry.Final(err)
 			}
-			origin, generation := r.keeper.Origin()
-			if origin.Generation != r.state.Generation {
-				r.state, r.begun = origin, false
+			start, generation := r.keeper.StartingState()
+			if start.Generation != r.state.Generation {
+				r.state, r.begun = start, false
 			}
 			began, batches := time.Now(), r.state.Batches
 			err = r.runSession(ctx, tenure, generation)

@@ -46,8 +46,8 @@ type Keeper struct {
 	seed       []byte
 	id         string
 	generation int
-	// origin is the state that this generation starts from.
-	origin            State
+	// start is the state that this generation starts from.
+	start             State
 	generationContext context.Context
 	endGeneration     context.CancelFunc
 	serials           Serials
@@ -106,12 +106,12 @@ func (k *Keeper) TakeOver(ctx context.Context, now time.Time, holds func() bool)
 }
 
 // startGeneration forgets all that is under way. The caller holds k.mu.
-func (k *Keeper) startGeneration(origin State) {
+func (k *Keeper) startGeneration(start State) {
 	k.endGeneration()
 	k.generation++
 	k.generationContext, k.endGeneration = context.WithCancel(context.Background())
-	origin.Generation, origin.Batches = k.generation, 0
-	k.origin, k.serials = origin, origin.Serials.Clone()
+	start.Generation, start.Batches = k.generation, 0
+	k.start, k.serials = start, start.Serials.Clone()
 	k.acked, k.pending, k.ranges, k.epoch = nil, nil, nil, 0
 }
 
@@ -127,11 +127,11 @@ func (k *Keeper) Generation() int {
 	return k.generation
 }
 
-// Origin returns the state that a reader of the current generation starts from, and a context that ends with the generation.
-func (k *Keeper) Origin() (State, context.Context) {
+// StartingState returns the state that a reader of the current generation starts from, and a context that ends with the generation.
+func (k *Keeper) StartingState() (State, context.Context) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.origin, k.generationContext
+	return k.start, k.generationContext
 }
 
 // NextTenure goes by the clock, so that numbers rise even after a checkpoint was deleted.

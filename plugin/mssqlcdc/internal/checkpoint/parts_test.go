@@ -59,7 +59,7 @@ func reading(t *testing.T, cache Cache, now time.Time) (*Keeper, State) {
 func TestBatchOfAnEndedGenerationMovesNothing(t *testing.T) {
 	cache := newCache()
 	keeper, state := reading(t, cache, time.Now())
-	_, generation := keeper.Origin()
+	_, generation := keeper.StartingState()
 	later := stateAt(9)
 	later.Generation = state.Generation
 	acknowledge := keeper.Track(later, true)

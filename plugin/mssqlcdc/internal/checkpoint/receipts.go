@@ -74,7 +74,7 @@ func (k *Keeper) Acknowledged() State {
 
 func (k *Keeper) acknowledged() State {
 	if k.acked == nil {
-		return k.origin
+		return k.start
 	}
 	state := k.withAhead(*k.acked)
 	state.Serials = k.serials.Clone()

@@ -249,7 +249,7 @@ func (d *Delivery[A]) takeAnswer(sent *outgoing[A]) {
 // Sending it whole would be safe too, but a long one may never pass an output that fails now and then.
 func (d *Delivery[A]) takeRejection(sent *outgoing[A]) {
 	tried, failed, direct := sent.messages[:sent.part], sent.attempt.Failed(sent.err), d.config.IsDirect()
-	rejected := rejection{text: sent.err.Error(), suspects: tried, named: tried}
+	rejected := rejection{text: sent.err.Error(), candidates: tried, named: tried}
 	if len(failed) > 0 {
 		rejected.named = make([]format.Message, len(failed))
 		for i, index := range failed {
@@ -257,9 +257,9 @@ func (d *Delivery[A]) takeRejection(sent *outgoing[A]) {
 		}
 	}
 	if direct {
-		rejected.suspects = rejected.named
+		rejected.candidates = rejected.named
 	}
-	suspects, explained := d.config.Watch.reject(sent.wait, rejected)
+	candidates, explained := d.config.Watch.reject(sent.wait, rejected)
 
 	switch {
 	case len(failed) == 0: // the output takes a batch as a whole, so it stays one
@@ -278,5 +278,5 @@ func (d *Delivery[A]) takeRejection(sent *outgoing[A]) {
 	pause := d.pauses.NextBackOff()
 	d.retryAt = time.Now().Add(pause)
 	d.config.Log.Warnf("The output rejected %s %s: %s Trying again in %s.",
-		list(tablesOf(suspects)), place(suspects), sentence(rejected.text), pause.Round(time.Millisecond))
+		list(tablesOf(candidates)), place(candidates), sentence(rejected.text), pause.Round(time.Millisecond))
 }

@@ -20,15 +20,15 @@ const maxTablesNamed = 3
 
 // explain takes the wait's cause, which may be nil.
 func (w *wait) explain(cause *refusal) *Block {
-	suspects := w.messages
+	candidates := w.messages
 	var why string
 	switch {
 	case cause.isUncaught():
-		suspects = w.refused(cause.Refusal)
+		candidates = w.refused(cause.Refusal)
 		why = fmt.Sprintf("%s does not take it: %s", cause.destination, sentence(cause.Reason))
 	case w.rejected != nil:
 		// Another output's error can hold a response or a row, so it is kept out of the cache and of /ready.
-		suspects = w.rejected
+		candidates = w.rejected
 		why = "The output rejects it, and the reader's log has the error. Mend the destination, or the processor that fails on it."
 	case cause != nil:
 		why = fmt.Sprintf("No acknowledgement comes. The last write to %s failed: %s", cause.destination, sentence(cause.Reason))
@@ -36,31 +36,31 @@ func (w *wait) explain(cause *refusal) *Block {
 		why = "No acknowledgement comes. " + silenceRemedy
 	}
 
-	block := &Block{Position: suspects[0].PositionText(), Since: w.since}
-	tables := tablesOf(suspects)
+	block := &Block{Position: candidates[0].PositionText(), Since: w.since}
+	tables := tablesOf(candidates)
 	if len(tables) == 1 {
 		block.Table = tables[0]
 	}
-	block.Reason = fmt.Sprintf("%s: delivery is blocked %s. %s Nothing is skipped.", list(tables), place(suspects), why)
+	block.Reason = fmt.Sprintf("%s: delivery is blocked %s. %s Nothing is skipped.", list(tables), place(candidates), why)
 	if len(tables) == 1 {
-		block.Reason += howToSee(suspects)
+		block.Reason += howToSee(candidates)
 	}
 	return block
 }
 
 // refused returns the messages that a refusal can be about. A processor may have changed the table or the position that it names.
 func (w *wait) refused(reported link.Refusal) []format.Message {
-	suspects := w.messages
+	candidates := w.messages
 	if w.rejected != nil {
-		suspects = w.rejected
+		candidates = w.rejected
 	}
-	if ofIt := ofTable(suspects, reported.Table); len(ofIt) > 0 {
-		suspects = ofIt
+	if ofIt := ofTable(candidates, reported.Table); len(ofIt) > 0 {
+		candidates = ofIt
 	}
-	if at := atPosition(suspects, reported.Position); len(at) > 0 {
-		suspects = at
+	if at := atPosition(candidates, reported.Position); len(at) > 0 {
+		candidates = at
 	}
-	return suspects
+	return candidates
 }
 
 // ofTable returns all the messages if no table is named.

@@ -52,7 +52,7 @@ type wait struct {
 	since    time.Time
 	messages []format.Message
 	attempts int
-	// rejected are the suspects of the last rejection.
+	// rejected are the candidates of the last rejection.
 	rejected []format.Message
 	refusals map[string]*refusal
 	// blocked stays set, or the state would come and go with each retry.
@@ -93,12 +93,12 @@ func (w *Watch) end(over *wait) {
 // rejection is an attempt's error.
 type rejection struct {
 	text string
-	// suspects hold the message at fault for certain. named are those that the error points at, which may be wrong.
-	suspects, named []format.Message
+	// candidates hold the message at fault for certain. named are those that the error points at, which may be wrong.
+	candidates, named []format.Message
 }
 
 // reject ends an attempt. It returns the messages that may be at fault, and whether one of our outputs has said why.
-func (w *Watch) reject(failed *wait, rejected rejection) (suspects []format.Message, explained bool) {
+func (w *Watch) reject(failed *wait, rejected rejection) (candidates []format.Message, explained bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	// A fallback may have caught our output's refusal, while another output has rejected something else.
@@ -110,12 +110,12 @@ func (w *Watch) reject(failed *wait, rejected rejection) (suspects []format.Mess
 		// Behind a split, a later part of the batch can have been written after the refused one.
 		each.cleared, each.uncaught = false, true
 	}
-	failed.rejected = rejected.suspects
+	failed.rejected = rejected.candidates
 	failed.attempts++
 	if cause := failed.cause(); cause != nil {
 		return failed.refused(cause.Refusal), true
 	}
-	return rejected.suspects, false
+	return rejected.candidates, false
 }
 
 // Block is link.Input's.

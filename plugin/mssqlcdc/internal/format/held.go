@@ -50,9 +50,14 @@ func copyInto[T any](block *[]T, list []T) []T {
 	return slices.Clip((*block)[start:])
 }
 
-func sizeOf(values []driver.Value) (bytes int) {
+func sizeOf(values []driver.Value) int {
 	// Each value is an interface, and most point to a header or a number.
 	const perValue = 32
+	return ContentBytes(values) + perValue*len(values)
+}
+
+// ContentBytes adds up the lengths of a row's texts and binaries.
+func ContentBytes(values []driver.Value) (bytes int) {
 	for _, value := range values {
 		switch value := value.(type) {
 		case string:
@@ -61,5 +66,5 @@ func sizeOf(values []driver.Value) (bytes int) {
 			bytes += len(value)
 		}
 	}
-	return bytes + perValue*len(values)
+	return bytes
 }

@@ -112,7 +112,8 @@ func guidEncoder(upperCase bool) valueEncoder {
 			return dst, sqlserver.ErrSchemaChanged
 		}
 		start := len(dst)
-		if dst = appendGUID(dst, raw); upperCase {
+		dst = appendGUID(dst, raw)
+		if upperCase {
 			copy(dst[start:], bytes.ToUpper(dst[start:]))
 		}
 		return dst, nil

@@ -58,7 +58,8 @@ func (l LSN) Less(other LSN) bool { return l.Compare(other) < 0 }
 // Next returns l + 1.
 func (l LSN) Next() LSN {
 	for i := len(l) - 1; i >= 0; i-- {
-		if l[i]++; l[i] != 0 {
+		l[i]++
+		if l[i] != 0 {
 			break
 		}
 	}
@@ -68,7 +69,8 @@ func (l LSN) Next() LSN {
 // Prev returns l - 1.
 func (l LSN) Prev() LSN {
 	for i := len(l) - 1; i >= 0; i-- {
-		if l[i]--; l[i] != 0xFF {
+		l[i]--
+		if l[i] != 0xFF {
 			break
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/timeline"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
@@ -24,6 +25,13 @@ type alteration struct {
 	at time.Time
 	// reached is how far capture had got by the last look.
 	reached window.Point
+	// committedBy is the server's time in the round after it was first listed, and zero until then.
+	committedBy time.Time
+}
+
+// isCaptured is false for as long as there is no proof: an ALTER TABLE that rewrites a large table commits long after `at`.
+func (a alteration) isCaptured() bool {
+	return !a.committedBy.IsZero() && a.reached.Time.After(a.committedBy)
 }
 
 // checkAltered fails with sqlserver.ErrSchemaChanged if a table is no longer as described.
@@ -35,27 +43,51 @@ func (m *Monitor) checkAltered(ctx context.Context, health window.Health) error 
 	if err != nil {
 		return err
 	}
+	// Of the alterations that are only likely to be captured, each round looks at the latest, since a migration can leave thousands.
+	var latest *sqlserver.Source
 	for i := range m.config.Plan.Tables {
 		source := m.config.Plan.Tables[i].Source
 		at, listed := altered[source.TableID]
-		if !listed {
-			continue
+		if !listed || health.Newest.LSN.Less(source.Start) {
+			continue // an instance cannot be asked about until capture reaches it
 		}
-		last, known := m.altered[source.TableID]
-		if !known && at.Before(timeline.ReadingAt(opened.Now, opened.Now.Location())) {
-			last = alteration{at, opened.Newest} // the session's description is a look
+		last := m.noteAlteration(source, at, health.Now)
+		likelyCaptured := timeline.ReadingAt(last.reached.Time, health.Now.Location()).After(at.Add(captureMargin))
+		switch {
+		case last.reached.LSN == health.Newest.LSN, last.isCaptured():
+		case !likelyCaptured:
+			if err := m.lookAt(ctx, source, health); err != nil {
+				return err
+			}
+		case latest == nil || at.After(m.altered[latest.TableID].at):
+			latest = source
 		}
-		passed := timeline.ReadingAt(last.reached.Time, health.Now.Location()).After(at.Add(captureMargin))
-		if last.at.Equal(at) && (passed || last.reached.LSN == health.Newest.LSN) {
-			continue
-		}
-		if health.Newest.LSN.Less(source.Start) {
-			continue // it cannot be asked about yet
-		}
-		if err := m.config.Server.CheckShape(ctx, source); err != nil {
-			return err
-		}
-		m.altered[source.TableID] = alteration{at, health.Newest}
 	}
-	return nil
+	if latest == nil {
+		return nil
+	}
+	return m.lookAt(ctx, latest, health)
+}
+
+// noteAlteration records that a table was last altered at a time, and returns what is known of that.
+func (m *Monitor) noteAlteration(source *sqlserver.Source, at, now time.Time) alteration {
+	opened := m.config.Facts.Health
+	last, known := m.altered[source.TableID]
+	switch {
+	case !known && at.Before(timeline.ReadingAt(opened.Now, opened.Now.Location())):
+		last = alteration{at: at, reached: opened.Newest} // the session's description is a look
+	case !last.at.Equal(at):
+		last = alteration{at: at}
+	case last.committedBy.IsZero():
+		last.committedBy = now
+	}
+	m.altered[source.TableID] = last
+	return last
+}
+
+func (m *Monitor) lookAt(ctx context.Context, source *sqlserver.Source, health window.Health) error {
+	last := m.altered[source.TableID]
+	last.reached = health.Newest
+	m.altered[source.TableID] = last
+	return m.config.Server.CheckShape(ctx, source)
 }

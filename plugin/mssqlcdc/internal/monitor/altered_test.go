@@ -46,7 +46,7 @@ func TestAlteredTableIsLookedAtUntilCaptureIsPastIt(t *testing.T) {
 		altered       int
 		newest, looks []int
 	}{
-		"long before":                      {-60, []int{-10, 5, 9}, []int{0, 0, 0}},
+		"begun long before, and slow":      {-60, []int{-10, -8, 5, 9}, []int{0, 1, 2, 2}},
 		"before, but not captured yet":     {-5, []int{-10, -8, 5, 9}, []int{0, 1, 2, 2}},
 		"in the session, with few commits": {3, []int{-10, -10, 3, 3, 9, 12}, []int{1, 1, 2, 2, 3, 3}},
 	} {
@@ -54,7 +54,9 @@ func TestAlteredTableIsLookedAtUntilCaptureIsPastIt(t *testing.T) {
 			server := &alteredServer{at: timeline.ReadingAt(second(c.altered), opened.Location())}
 			m := New(Config{Server: server, Facts: &resume.Facts{Health: health(-10)}, Plan: &resume.Plan{Tables: []resume.Table{{Source: fake.Source("t", 1)}}}})
 			for i, newest := range c.newest {
-				require.NoError(t, m.checkAltered(t.Context(), health(newest)))
+				now := health(newest)
+				now.Now = second(max(0, c.altered, newest))
+				require.NoError(t, m.checkAltered(t.Context(), now))
 				assert.Equal(t, c.looks[i], server.looks, "round %d", i)
 			}
 			server.at, server.err = server.at.Add(time.Hour), sqlserver.ErrSchemaChanged

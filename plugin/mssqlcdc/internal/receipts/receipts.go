@@ -43,13 +43,13 @@ type Config struct {
 type Tracker struct {
 	config Config
 	built  time.Time
-	// suspect is signalled when one table has gone back, since the others will have too.
-	suspect chan struct{}
+	// wentBack is signalled when one table has gone back, since the others will have too.
+	wentBack chan struct{}
 }
 
 // New returns a Tracker.
 func New(config Config) *Tracker {
-	return &Tracker{config: config, built: time.Now(), suspect: make(chan struct{}, 1)}
+	return &Tracker{config: config, built: time.Now(), wentBack: make(chan struct{}, 1)}
 }
 
 // Owner returns whose rows the destinations hold.
@@ -63,7 +63,7 @@ func (t *Tracker) Admit(generation int, destination string, held []link.Receipt)
 	if current && len(lost) > 0 {
 		t.goBack(generation, destination, lost)
 		select {
-		case t.suspect <- struct{}{}:
+		case t.wentBack <- struct{}{}:
 		default:
 		}
 	}
@@ -92,7 +92,7 @@ func (t *Tracker) Run(ctx context.Context, reading func() bool) {
 	for {
 		select {
 		case <-time.After(pauses.NextBackOff()):
-		case <-t.suspect:
+		case <-t.wentBack:
 		case <-ctx.Done():
 			return
 		}

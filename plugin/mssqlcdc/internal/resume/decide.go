@@ -143,7 +143,7 @@ func (d *decision) judge(t *Table) {
 	d.readFrom(t, t.Was.Position)
 	t.Window = window.Facts{
 		Instance:   t.Instance.Name,
-		Origin:     originOf(t.Was.Identity, selector.IdentityOf(t.Instance)),
+		Lineage:    lineageOf(t.Was.Identity, selector.IdentityOf(t.Instance)),
 		Checkpoint: t.Was.Position,
 		Committed:  t.Was.Committed,
 		Mapped:     d.facts.Commits.At(t.Was.Position.LSN).Time,

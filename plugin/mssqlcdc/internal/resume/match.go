@@ -57,7 +57,7 @@ func match(entries []checkpoint.Table, tables [][]sqlserver.Instance, caseSensit
 
 func sameTableName(a, b checkpoint.Identity) bool { return a.Schema == b.Schema && a.Name == b.Name }
 
-func originOf(stored, found checkpoint.Identity) window.Origin {
+func lineageOf(stored, found checkpoint.Identity) window.Lineage {
 	switch {
 	case stored.ObjectID != found.ObjectID, stored.Instance == found.Instance && stored.Created != found.Created:
 		return window.Namesake

@@ -69,7 +69,7 @@ func (t *Table) noteDifference(d difference, reloads bool) {
 		t.Notes = append(t.Notes, Note{Subject: t.Name(), Detail: d.what + ". The table is reloaded."})
 	case !d.harmless:
 		t.Notes = append(t.Notes, Note{Warning: true, Subject: t.Name(), Detail: d.what +
-			". To bring a copy up to date, reload the table: connect mssql-cdc reset --to snapshot --table <table> <pipeline file>"})
+			". To bring a copy up to date, reload the table: connect mssql-cdc reload --table <table> <pipeline file>"})
 	}
 }
 

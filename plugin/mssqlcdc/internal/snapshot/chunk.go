@@ -122,8 +122,11 @@ func (s *Loader) readChunk(ctx context.Context, c chunk, at, reached lsn.LSN) ba
 			if writer.Bytes > 4*chunkBytes {
 				return errChunkTooLarge
 			}
-			if err := writer.AddRead(values, position); err != nil || writer.Bytes <= 4*chunkBytes {
+			if err := writer.AddRead(values, position); err != nil {
 				return err
+			}
+			if writer.Bytes <= 4*chunkBytes {
+				return nil
 			}
 			if unread = l.source.RestAfter(c.own, values); unread != nil {
 				return sqlserver.ErrEnough

@@ -7,20 +7,21 @@ import (
 	"slices"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 )
 
 // countAgain scans the table for the suspect rows, and sends each as a delete of all its copies and a read for each that there is.
 // The rows are compared here, as messages show them: the server takes 'a' and 'A ' for equal, and cannot compare xml at all.
-func (s *Loader) countAgain(ctx context.Context, k *keylessLoad) error {
+func (s *Loader) countAgain(ctx context.Context, k *keylessLoad, reached lsn.LSN) error {
 	l := k.load
-	if err := s.findAskedFor(ctx, k); err != nil {
+	if err := s.findAskedFor(ctx, k, reached); err != nil {
 		return err
 	}
 	suspects := k.recount.beginCount()
 	copies := map[string][][]driver.Value{}
 	var identity []byte
-	err := s.config.Server.ReadAll(ctx, l.source, s.config.Head, func(values []driver.Value) (err error) {
-		if identity, err = l.encoder.AppendIdentity(identity[:0], values, s.config.Head); err != nil {
+	err := s.config.Server.ReadAll(ctx, l.source, reached, func(values []driver.Value) (err error) {
+		if identity, err = l.encoder.AppendIdentity(identity[:0], values, reached); err != nil {
 			return err
 		}
 		if suspects[string(identity)] {
@@ -63,12 +64,12 @@ func (s *Loader) countAgain(ctx context.Context, k *keylessLoad) error {
 }
 
 // findAskedFor makes suspects of the rows that the conditions of `reload --where` pick.
-func (s *Loader) findAskedFor(ctx context.Context, k *keylessLoad) error {
+func (s *Loader) findAskedFor(ctx context.Context, k *keylessLoad, reached lsn.LSN) error {
 	l := k.load
 	for _, where := range k.recount.conditions() {
 		var rows []string
-		err := s.config.Server.ReadAll(ctx, l.source.Where(where), s.config.Head, func(values []driver.Value) error {
-			identity, err := l.encoder.AppendIdentity(nil, values, s.config.Head)
+		err := s.config.Server.ReadAll(ctx, l.source.Where(where), reached, func(values []driver.Value) error {
+			identity, err := l.encoder.AppendIdentity(nil, values, reached)
 			rows = append(rows, string(identity))
 			return err
 		})

@@ -11,6 +11,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/keyrange"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 )
@@ -85,9 +86,26 @@ func (s *Loader) startKeyless(batches *batch.Batcher, l *load, now time.Time) {
 	}
 	if s.canRecount() {
 		k.recount = newRecount(l.found != nil, batches.Entry(l.table).AheadUntil)
-		batches.Watch(l.table, k.recount.see)
+		batches.Watch(l.table, func(message *format.Message) batch.Watching {
+			return k.recount.see(s.rowsTouched(message), message.Commit.Time)
+		})
 	}
 	s.keyless.put(k)
+}
+
+// rowsTouched returns the identities of the rows whose count a change may have altered.
+func (s *Loader) rowsTouched(message *format.Message) (rows []string) {
+	if message.OldRow != "" {
+		rows = message.Table.PossibleRows(message.OldRow)
+	}
+	if message.OldRow != "" && len(rows) == 0 {
+		s.config.Once.Warnf("%s: a row was deleted while the table was read, and the server recorded too few of its bit columns to tell which. "+
+			"A copy may hold it still. Reload the table while nothing is deleted from it, or give it a key.", message.Table.Info)
+	}
+	if message.NewRow != "" {
+		rows = append(rows, message.NewRow)
+	}
+	return rows
 }
 
 // nextPosition lies behind everything that the table has sent, so that a consumer can drop repeats by position alone.
@@ -136,16 +154,16 @@ func (s *Loader) readIfDue(ctx context.Context, k *keylessLoad, next lsn.LSN) er
 	case k.load.dropped.Load():
 	case k.passDue && !lsnAt(k.load.table, next.Prev()).Less(k.load.found.Began):
 		k.passDue = false
-		return s.readInOnePass(ctx, k)
+		return s.readInOnePass(ctx, k, s.reached(next))
 	case k.recount != nil && caughtUp && k.recount.due(hurried):
-		return s.countAgain(ctx, k)
+		return s.countAgain(ctx, k, s.reached(next))
 	}
 	return nil
 }
 
 var errDropped = errors.New("the load has been replaced")
 
-func (s *Loader) readInOnePass(ctx context.Context, k *keylessLoad) error {
+func (s *Loader) readInOnePass(ctx context.Context, k *keylessLoad, reached lsn.LSN) error {
 	l := k.load
 	var rows [][]driver.Value
 	bytes := 0
@@ -171,7 +189,7 @@ func (s *Loader) readInOnePass(ctx context.Context, k *keylessLoad) error {
 		})
 	}
 
-	err := s.config.Server.ReadAll(ctx, l.source, s.config.Head, func(values []driver.Value) error {
+	err := s.config.Server.ReadAll(ctx, l.source, reached, func(values []driver.Value) error {
 		rows, bytes = append(rows, slices.Clone(values)), bytes+sizeOf(values)
 		if bytes < chunkBytes && len(rows) < s.mostChunkRows() {
 			return nil
@@ -195,14 +213,5 @@ func (s *Loader) readInOnePass(ctx context.Context, k *keylessLoad) error {
 // sizeOf is roughly what a row takes as a message.
 func sizeOf(values []driver.Value) int {
 	const perMessage, perValue = 150, 24
-	size := perMessage + perValue*len(values)
-	for _, value := range values {
-		switch value := value.(type) {
-		case string:
-			size += len(value)
-		case []byte:
-			size += len(value)
-		}
-	}
-	return size
+	return perMessage + perValue*len(values) + format.ContentBytes(values)
 }

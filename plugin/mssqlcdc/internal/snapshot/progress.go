@@ -130,13 +130,15 @@ func (s *Loader) failed(l *load, err error) batch.Task {
 // hiddenRows finds out whether the snapshot was filtered. The catalog hides a policy
 // from a least-privilege login, but its count of the table's rows includes those that the policy hides.
 func (s *Loader) hiddenRows(ctx context.Context, l *load, read int64) (int64, error) {
-	// Counting takes a scan, so it is left out where the rows that were read explain the server's count.
-	if read >= l.total && !l.source.Traits.RowSecurity {
-		return 0, nil
-	}
 	total, err := s.config.Server.CountRows(ctx, l.source)
-	if err != nil || read >= total && !l.source.Traits.RowSecurity {
+	if err != nil {
 		return 0, err
+	}
+	// Counting takes a scan, so it is left out where the rows that were read explain the server's counts.
+	// One count would not do: five rows that are inserted or deleted meanwhile can make up for five that are hidden.
+	explained := read >= l.total && read == total
+	if explained && !l.source.Traits.RowSecurity {
+		return 0, nil
 	}
 	least := int64(math.MaxInt64)
 	for range hiddenTries {

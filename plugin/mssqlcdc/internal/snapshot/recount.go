@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 )
 
 const (
@@ -49,13 +48,12 @@ func newRecount(inPass bool, readUntil time.Time) *recount {
 	return &recount{inPass: inPass, passEnd: readUntil, lastEnd: readUntil, suspects: map[string]bool{}, counted: map[string]time.Time{}, pause: firstPause}
 }
 
-// see is shown each change of the table, in order.
-func (r *recount) see(message *format.Message) batch.Watching {
+// see is shown each change of the table, in order, as the rows that it may have touched.
+func (r *recount) see(rows []string, committed time.Time) batch.Watching {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	committed := message.Commit.Time
-	for _, row := range [...]string{message.OldRow, message.NewRow} {
-		if row == "" || !r.isSuspect(row, committed) {
+	for _, row := range rows {
+		if !r.isSuspect(row, committed) {
 			continue
 		}
 		r.lastSuspect = time.Now()

@@ -23,8 +23,12 @@ const requestInterval = 500 * time.Millisecond
 // serveRequests carries out the commands' requests, in order. `next` is the Batcher's Next.
 func (s *Loader) serveRequests(ctx context.Context, next func() lsn.LSN) error {
 	for taken := s.config.State.Requests; ; {
-		// A cache that cannot be read is reported by whoever writes the checkpoint.
-		requests, _ := s.config.Requests(ctx, taken)
+		requests, err := s.config.Requests(ctx, taken)
+		// A cache that is down is reported by whoever writes the checkpoint. One file can be unreadable by itself, as after a command under sudo.
+		reported := errors.Is(err, checkpoint.ErrUnreachable) || ctx.Err() != nil
+		if err != nil && !reported {
+			s.config.Once.Warnf("A request of reload or verify --repair cannot be read from the cache, so it and all later ones wait: %v", err)
+		}
 		for _, request := range requests {
 			task, err := s.prepare(ctx, request, next)
 			if err == nil {
@@ -160,19 +164,15 @@ func (s *Loader) begin(ctx context.Context, batches *batch.Batcher, t *batch.Tab
 // repair sends a read for each key that the table has, and a delete for each that it lacks.
 // Like a chunk, the rows are read after the changes before them were committed. They are few, so the stream can wait.
 func (s *Loader) repair(ctx context.Context, batches *batch.Batcher, t *batch.Table, source *sqlserver.Source, keys []string) error {
-	l, err := s.newLoad(ctx, t, source, nil)
-	if err != nil {
-		return t.SnapshotError(err)
-	}
-	db, err := s.config.Server.Database(ctx)
+	l, began, err := s.loadOfSomeRows(ctx, t, source)
 	if err != nil {
 		return err
 	}
 	at := lsnAt(t, batches.Next().Prev())
-	position := lsn.Snapshot(at, uint64(db.Now.UnixNano()))
+	position := lsn.Snapshot(at, uint64(began.UnixNano()))
 	reads, deletes := l.encoder.NewWriter(nil), l.encoder.NewWriter(nil)
 	exists := map[string]bool{}
-	err = s.config.Server.ReadKeys(ctx, l.source, keys, lsn.Min(at, s.config.Head), func(values []driver.Value) error {
+	err = s.config.Server.ReadKeys(ctx, l.source, keys, s.reached(batches.Next()), func(values []driver.Value) error {
 		key, err := l.encoder.AppendKey(nil, values, at)
 		if err != nil || exists[string(key)] {
 			return err
@@ -185,11 +185,12 @@ func (s *Loader) repair(ctx context.Context, batches *batch.Batcher, t *batch.Ta
 			err = cmp.Or(err, deletes.AddDeleteKey(key, position))
 		}
 	}
-	if err == nil {
-		db, err = s.config.Server.Database(ctx)
-	}
 	if err != nil {
 		return t.SnapshotError(err)
+	}
+	db, err := s.config.Server.Database(ctx)
+	if err != nil {
+		return err
 	}
 	// Deletes go first: a copy that takes 'a' and 'A' for one key must end with the row that exists.
 	if err := batches.Add(ctx, slices.Concat(deletes.Messages, reads.Messages)...); err != nil {
@@ -204,18 +205,24 @@ func (s *Loader) repair(ctx context.Context, batches *batch.Batcher, t *batch.Ta
 func (s *Loader) recountSome(ctx context.Context, batches *batch.Batcher, t *batch.Table, source *sqlserver.Source, request checkpoint.Request) error {
 	k := s.keyless.of(t)
 	if k == nil || !k.isWatched() {
-		l, err := s.newLoad(ctx, t, source, nil)
-		if err != nil {
-			return t.SnapshotError(err)
-		}
-		db, err := s.config.Server.Database(ctx)
+		l, now, err := s.loadOfSomeRows(ctx, t, source)
 		if err != nil {
 			return err
 		}
-		s.start(batches, l, db.Now)
+		s.start(batches, l, now)
 		k = s.keyless.of(t)
 	}
 	k.recount.ask(request.Rows, request.Where)
 	batches.SetRecounting(t, true)
 	return nil
+}
+
+// loadOfSomeRows returns a load that is no snapshot, and the server's time, by which its positions are numbered.
+func (s *Loader) loadOfSomeRows(ctx context.Context, t *batch.Table, source *sqlserver.Source) (*load, time.Time, error) {
+	l, err := s.newLoad(ctx, t, source, nil)
+	if err != nil {
+		return nil, time.Time{}, t.SnapshotError(err)
+	}
+	db, err := s.config.Server.Database(ctx)
+	return l, db.Now, err
 }

@@ -76,6 +76,9 @@ type Loader struct {
 	// A change that came later would take its row below the snapshot's start, and have it swept.
 	after lsn.LSN
 
+	// firstNext is the Batcher's Next when the session began.
+	firstNext lsn.LSN
+
 	// loading has the snapshots under way. Once the session runs, only tasks use it, and they keep its length in unfinished.
 	loading    map[*batch.Table]*load
 	unfinished atomic.Int64
@@ -175,7 +178,7 @@ func (s *Loader) Start(ctx context.Context, batches *batch.Batcher) {
 	for _, l := range s.found {
 		s.start(batches, l, s.config.Now)
 	}
-	s.found = nil
+	s.found, s.firstNext = nil, batches.Next()
 	s.config.Go(func() { s.fail(ctx, s.cutChunks(ctx)) })
 	s.config.Go(func() { s.fail(ctx, s.loadKeyless(ctx, batches.Next)) })
 	s.config.Go(func() { s.fail(ctx, s.serveRequests(ctx, batches.Next)) })
@@ -199,6 +202,15 @@ func (s *Loader) start(batches *batch.Batcher, l *load, now time.Time) {
 	for _, remaining := range l.found.Remaining {
 		s.ranges.append(pendingRange{load: l, rows: remaining})
 	}
+}
+
+// reached returns how far a server must have got for its rows to go out behind the changes below `next`.
+// Behind a load balancer, a new connection can lead to a replica that lacks some of those.
+func (s *Loader) reached(next lsn.LSN) lsn.LSN {
+	if next == s.firstNext {
+		return s.config.Head // it may be the start of an instance that capture has not reached
+	}
+	return lsn.Max(s.config.Head, next.Prev())
 }
 
 // Loaded reports whether every snapshot has been added whole, and every request that the session found has been taken. Any goroutine may ask.

@@ -1,7 +1,9 @@
 package snapshot
 
 import (
+	"context"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -16,7 +18,6 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/fake"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/keyrange"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
@@ -101,6 +102,37 @@ func TestFilteredSnapshotSweepsNothing(t *testing.T) {
 	})
 }
 
+func TestRowsThatComeOrGoDoNotHideAFilter(t *testing.T) {
+	for name, c := range map[string]struct {
+		before, read int64
+		visibleNow   int
+	}{
+		"5 inserted ahead of the read": {before: 13, read: 15, visibleNow: 15},
+		"3 deleted behind it":          {before: 13, read: 10, visibleNow: 7},
+		"both":                         {before: 13, read: 15, visibleNow: 10},
+	} {
+		s := &server{source: fake.Source("t", 1), hidden: 3, rows: make([]row, c.visibleNow)}
+		loader := &Loader{config: Config{Server: s}}
+		hidden, err := loader.hiddenRows(t.Context(), &load{source: s.source, total: c.before}, c.read)
+		require.NoError(t, err)
+		assert.Equal(t, int64(3), hidden, name)
+	}
+}
+
+func TestRequestThatCannotBeReadIsReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for failure, reported := range map[error]bool{fs.ErrPermission: true, checkpoint.ErrUnreachable: false} {
+			var log fake.Log
+			requests := func(context.Context, int) ([]checkpoint.Request, error) { return nil, failure }
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			err := (&Loader{config: Config{Requests: requests, Once: &log}}).serveRequests(ctx, nil)
+			cancel()
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+			assert.Equal(t, reported, len(log.Take()) > 0, failure)
+		}
+	})
+}
+
 func TestConditionThatFailsDoesNotStopTheStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, 1, rand.New(rand.NewPCG(1, 0)))
@@ -134,7 +166,7 @@ func TestRowsThatNeverRestAreCountedAtGrowingIntervals(t *testing.T) {
 		const lag = time.Minute
 		r := newRecount(false, time.Now())
 		touch := func() batch.Watching {
-			return r.see(&format.Message{NewRow: "busy", Commit: &format.Commit{Time: time.Now().Add(-lag)}})
+			return r.see([]string{"busy"}, time.Now().Add(-lag))
 		}
 		for _, pause := range []time.Duration{firstPause, 2 * firstPause, 4 * firstPause} {
 			began := time.Now()

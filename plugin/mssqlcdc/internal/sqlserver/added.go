@@ -2,7 +2,6 @@ package sqlserver
 
 import (
 	"context"
-	"errors"
 	"math"
 	"regexp"
 	"slices"
@@ -12,7 +11,7 @@ import (
 
 // A column that an instance lacks was either added later, or left out on purpose, and we must never advise to capture
 // one of the second kind. Column ids only grow, so any below a captured one was left out. For those above, the instance's
-// DDL history decides. In doubt, a column counts as left out.
+// DDL history decides. Where it does not tell, a column counts as left out.
 
 // noneAdded is the id of the first added column if there is none.
 const noneAdded = math.MaxInt64
@@ -54,7 +53,7 @@ func (c *Client) findFirstAdded(ctx context.Context, s *Source) (first int64, er
 		}
 		return nil
 	})
-	if _, refused := errors.AsType[statementError](err); refused {
+	if Refused(err) {
 		return s.firstAdded, nil // only a warning depends on it
 	}
 	return first, err

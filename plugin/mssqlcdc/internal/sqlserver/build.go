@@ -2,7 +2,6 @@ package sqlserver
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -39,7 +38,7 @@ const commandID = "__$command_id"
 // requireCommandID probes the change table. It needs no grant, since the server resolves names before it checks permissions.
 func (c *Client) requireCommandID(ctx context.Context, s *Source) error {
 	err := ask(ctx, c.readers, "SELECT TOP (0) c."+QuoteName(commandID)+" FROM "+s.changeTable()+" AS c;", nil, func(*reply) error { return nil })
-	if _, refused := errors.AsType[statementError](err); refused && !lacksCommandID(err) {
+	if Refused(err) && !lacksCommandID(err) {
 		return nil
 	}
 	return err

@@ -88,6 +88,8 @@ type Client struct {
 type pool struct {
 	db     *sql.DB
 	server *Server
+	// scan is set by scanning.
+	scan *scan
 }
 
 // Client returns a client that reads changes on up to `readers` connections.
@@ -97,7 +99,7 @@ func (s *Server) Client(ctx context.Context, readers int) *Client {
 		db := sql.OpenDB(connector{server: s, lifetime: ctx})
 		db.SetMaxOpenConns(size)
 		db.SetMaxIdleConns(size)
-		return pool{db, s}
+		return pool{db: db, server: s}
 	}
 	return &Client{server: s, control: open(controlConnections), side: open(sideConnections), readers: open(readers)}
 }
@@ -127,7 +129,7 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 		return nil, c.server.explainLogin(err, sockets.networkWorked())
 	}
 	c.server.loggedIn.Store(true)
-	return connection{conn.(*mssql.Conn), lifetime, hangUp}, nil
+	return connection{conn.(*mssql.Conn), lifetime, hangUp, sockets}, nil
 }
 
 // connection closes only its socket. The driver's own Close hands its buffer to
@@ -136,6 +138,7 @@ type connection struct {
 	*mssql.Conn
 	lifetime context.Context
 	hangUp   context.CancelFunc
+	sockets  *dialer
 }
 
 func (c connection) Close() error {
@@ -155,6 +158,7 @@ func (p pool) lend(ctx context.Context, use func(connection) error) error {
 	var used error
 	err = conn.Raw(func(raw any) error {
 		lent := raw.(connection)
+		lent.sockets.scan.Store(p.scan)
 		used = use(lent)
 		_, unavailable := errors.AsType[*Unavailable](used)
 		if unavailable && !Blocked(used) || used != nil && lent.lifetime.Err() != nil {
@@ -197,7 +201,8 @@ func askForRows(ctx context.Context, p pool, text string, args []driver.NamedVal
 		var drain *time.Timer
 		err := query(ctx, conn.Conn, p.server.preamble()+text, args, func(r *reply) error {
 			// If the reply itself is at fault, query reports that.
-			if err := read(r); err != nil && r.ok() {
+			err := read(r)
+			if err != nil && r.ok() {
 				abandoned, drain = err, time.AfterFunc(drainTime, conn.hangUp)
 			}
 			return nil

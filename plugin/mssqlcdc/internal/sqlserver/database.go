@@ -2,7 +2,6 @@ package sqlserver
 
 import (
 	"context"
-	"errors"
 	"regexp"
 	"slices"
 	"strings"
@@ -44,7 +43,7 @@ func (c *Client) ZoneName(ctx context.Context) (name string, err error) {
 		name = field[string](r, 0)
 		return nil
 	})
-	if _, unknownFunction := errors.AsType[statementError](err); unknownFunction {
+	if Refused(err) { // the function is unknown
 		return "", nil
 	}
 	return name, err
@@ -62,7 +61,7 @@ func (c *Client) Retention(ctx context.Context) (retention time.Duration, err er
 		}
 		return nil
 	})
-	if _, refused := errors.AsType[statementError](err); refused {
+	if Refused(err) {
 		return 0, nil
 	}
 	return retention, err

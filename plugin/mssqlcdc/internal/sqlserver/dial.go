@@ -45,6 +45,8 @@ type dialer struct {
 	patience *patience
 	// answered and failed tell whether any socket has received data, and whether any transfer has failed.
 	answered, failed atomic.Bool
+	// scan is set if the connection's last request is one.
+	scan atomic.Pointer[scan]
 }
 
 // networkWorked reports whether something other than the network must be to blame for a failed login.
@@ -86,7 +88,12 @@ func (s *socket) patiently(setDeadline func(time.Time) error, transfer func([]by
 	if answered {
 		limit = patience.current()
 	}
-	if err := setDeadline(time.Now().Add(limit)); err != nil {
+	wait := limit
+	if scan := s.dialer.scan.Load(); scan != nil {
+		wait += scan.longestWait()
+		defer time.AfterFunc(patience.base, scan.warn).Stop()
+	}
+	if err := setDeadline(time.Now().Add(wait)); err != nil {
 		return 0, err
 	}
 	n, err := transfer(p)
@@ -98,7 +105,7 @@ func (s *socket) patiently(setDeadline func(time.Time) error, transfer func([]by
 			patience.last.Store(&timeout{time.Now(), limit})
 		}
 		_ = s.Close()
-		err = fmt.Errorf("the server was silent for %s: %w", limit, err)
+		err = fmt.Errorf("the server was silent for %s: %w", wait, err)
 	}
 	return n, err
 }

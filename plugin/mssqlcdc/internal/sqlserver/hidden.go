@@ -7,7 +7,7 @@ import "context"
 func (c *Client) CountHidden(ctx context.Context, s *Source) (hidden int64, err error) {
 	const total = "SELECT SUM(p.[rows]) FROM sys.partitions AS p WHERE p.object_id = @table AND p.index_id IN (0, 1);\n"
 	text := total + "SELECT COUNT_BIG(*) FROM " + s.QuotedTable() + " WITH (NOLOCK);\n" + total
-	err = ask(ctx, c.side, text, args(arg("table", s.TableID)), func(r *reply) error {
+	err = ask(ctx, c.side.scanning(s), text, args(arg("table", s.TableID)), func(r *reply) error {
 		var counts [3]int64
 		for i := range counts {
 			if i > 0 {

@@ -149,7 +149,7 @@ func namesOf(columns []Column) (names []string) {
 	return names
 }
 
-// checkKey refuses a masked key, and notes what the catalog does not promise of a declared one.
+// checkKey refuses a masked key, and notes what the catalog does not guarantee of a declared one.
 func (s *Source) checkKey() error {
 	var ids []int64
 	for _, column := range s.KeyColumns {
@@ -184,7 +184,7 @@ func (s *Source) seekIndex() (best *index) {
 	return best
 }
 
-// KeyWarnings says what the catalog does not promise of key_columns, each with its remedy.
+// KeyWarnings says what the catalog does not guarantee of key_columns, each with its remedy.
 func (s *Source) KeyWarnings() (warnings []string) {
 	if len(s.nullableKey) > 0 {
 		warnings = append(warnings, fmt.Sprintf("key_columns has columns that allow NULL (%s), and a row with a NULL there stops the input. Make them NOT NULL.",

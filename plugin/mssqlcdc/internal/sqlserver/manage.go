@@ -59,7 +59,8 @@ func (c *Client) switchArgument(ctx context.Context, s *Source) (argument string
 	}
 	const text = `SELECT partition_switch FROM cdc.change_tables WHERE capture_instance = @instance;`
 	err = ask(ctx, c.control, text, args(arg("instance", s.Name)), func(r *reply) error {
-		if r.needRow(); !field[bool](r, 0) {
+		r.needRow()
+		if !field[bool](r, 0) {
 			argument = withoutSwitches
 		}
 		return nil

@@ -45,7 +45,8 @@ func (c *Client) SurvivingKeys(ctx context.Context, s *Source, at lsn.LSN, visit
 			return err
 		}
 		r.needSet()
-		for r.need(len(r.values) == len(key)); r.next(); {
+		r.need(len(r.values) == len(key))
+		for r.next() {
 			rest := r.values
 			for _, column := range s.KeyColumns {
 				rest = rest[copy(values[column.Index:column.Index+len(column.expressions())], rest):]

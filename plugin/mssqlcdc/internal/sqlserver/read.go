@@ -45,7 +45,8 @@ var ErrEnough = errors.New("enough rows")
 func (c *Client) Read(ctx context.Context, s *Source, from lsn.Position, to lsn.LSN, limit int, visit func(*Row) error) error {
 	request, more := s.statements.whole, args(arg("rows", int64(limit)))
 	if s.Path == ChangeTable && from.Inside() {
-		if request = s.statements.inside; from.Command == 0 {
+		request = s.statements.inside
+		if from.Command == 0 {
 			request = s.statements.insideUnnumbered
 		}
 		operation := int64(from.Step)
@@ -136,7 +137,8 @@ func (s *Source) readAfter(r *reply, from lsn.Position) error {
 
 // holds checks the reply to a min LSN query.
 func (s *Source) holds(r *reply, from lsn.Position) error {
-	if r.needRow(); !r.ok() {
+	r.needRow()
+	if !r.ok() {
 		return nil
 	}
 	return window.CheckMin(s.Name, from.Needs(), r.lsn(0))
@@ -145,7 +147,8 @@ func (s *Source) holds(r *reply, from lsn.Position) error {
 func (s *Source) visitRows(r *reply, visitedAny *bool, visit func(*Row) error) error {
 	r.needSet()
 	width := s.width()
-	if r.need(len(r.values) == width+len(s.unchanged.places)); !r.ok() {
+	r.need(len(r.values) == width+len(s.unchanged.places))
+	if !r.ok() {
 		return nil
 	}
 	row := Row{Values: r.values[:width]}

@@ -101,7 +101,8 @@ func field[T any](r *reply, i int) (value T) {
 // lsn returns column i of the current row, and the zero LSN for NULL.
 func (r *reply) lsn(i int) (l lsn.LSN) {
 	raw := field[[]byte](r, i)
-	if copy(l[:], raw); raw != nil && len(raw) != len(l) {
+	copy(l[:], raw)
+	if raw != nil && len(raw) != len(l) {
 		r.complain(fmt.Errorf("the server sent an LSN of %d bytes", len(raw)))
 	}
 	return l

@@ -64,7 +64,8 @@ func (s *Source) readColumns(r *reply) (found shape) {
 		found.types = append(found.types, wireType(r.rows, i))
 	}
 	r.need(len(found.types) == len(s.captured))
-	for r.needSet(); r.next(); {
+	r.needSet()
+	for r.next() {
 		found.live = append(found.live, liveColumn{
 			id:        field[int64](r, 0),
 			name:      field[string](r, 1),

@@ -5,6 +5,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -63,7 +64,9 @@ func (s *Source) RestAfter(within *keyrange.Range, row []driver.Value) *keyrange
 
 // ReadAll is ReadRange for a whole table without a key. It waits for locks, since it could only start over.
 func (c *Client) ReadAll(ctx context.Context, s *Source, reached lsn.LSN, visit func([]driver.Value) error) error {
-	read := tableRead{pool: c.side, settings: "SET DEADLOCK_PRIORITY LOW;\n", beforeRows: "SET LOCK_TIMEOUT -1;\n", rows: s.wantedRows(), reached: reached}
+	read := tableRead{pool: c.side.scanning(s), settings: "SET DEADLOCK_PRIORITY LOW;\n", rows: s.wantedRows(), reached: reached}
+	// The server gives up before the connection does, and so names the cause.
+	read.beforeRows = fmt.Sprintf("SET LOCK_TIMEOUT %d;\n", min(read.pool.scan.longestWait().Milliseconds(), math.MaxInt32))
 	visitedAny := false
 	return s.named(c.server.repeatWhileBlocked(ctx, func() bool { return !visitedAny }, func() error {
 		return s.readTable(ctx, read, func(values []driver.Value) error {
@@ -100,7 +103,8 @@ func (s *Source) readTable(ctx context.Context, read tableRead, visit func([]dri
 			return err
 		}
 		r.needSet()
-		for r.need(len(r.values) == s.width()); r.next(); {
+		r.need(len(r.values) == s.width())
+		for r.next() {
 			s.completeValues(r.values)
 			if err := s.requireKey(r.values); err != nil {
 				return err
@@ -110,7 +114,8 @@ func (s *Source) readTable(ctx context.Context, read tableRead, visit func([]dri
 			}
 		}
 		if read.duplicates != "" {
-			if r.needSet(); r.next() {
+			r.needSet()
+			if r.next() {
 				return s.duplicateKey()
 			}
 		}

@@ -67,7 +67,8 @@ func decodeUTF16(raw []byte) string {
 			continue
 		}
 		r := rune(binary.LittleEndian.Uint16(raw))
-		if raw = raw[2:]; utf16.IsSurrogate(r) && len(raw) >= 2 {
+		raw = raw[2:]
+		if utf16.IsSurrogate(r) && len(raw) >= 2 {
 			if r = utf16.DecodeRune(r, rune(binary.LittleEndian.Uint16(raw))); r != utf8.RuneError {
 				raw = raw[2:]
 			}

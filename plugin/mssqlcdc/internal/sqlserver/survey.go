@@ -3,7 +3,6 @@ package sqlserver
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -70,7 +69,7 @@ func (s *Survey) Busy(ctx context.Context, from []lsn.LSN, to lsn.LSN) ([]bool, 
 		mins = s.readMins(r)
 		return nil
 	})
-	if _, refused := errors.AsType[statementError](err); refused {
+	if Refused(err) {
 		return nil, cmp.Or(s.findRefused(ctx, from, to), err)
 	}
 	for i := 0; err == nil && i < len(from); i++ {

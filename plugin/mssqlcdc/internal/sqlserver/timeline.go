@@ -22,7 +22,8 @@ func (c *Client) maxLSN(ctx context.Context) (maxLSN lsn.LSN, err error) {
 
 // reaches checks the reply to selectMaxLSN, which opens every request for a range.
 func (r *reply) reaches(to lsn.LSN) error {
-	if r.needRow(); !r.ok() {
+	r.needRow()
+	if !r.ok() {
 		return nil
 	}
 	return window.CheckMax(to, r.lsn(0))

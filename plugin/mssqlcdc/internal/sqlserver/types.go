@@ -21,12 +21,14 @@ func wireType(rows *mssql.Rows, i int) change.Type {
 	switch {
 	case t.HasLength():
 		length, _ := rows.ColumnTypeLength(i)
-		if t.Length = int(length); length > maxShortBytes {
+		t.Length = int(length)
+		if length > maxShortBytes {
 			t.Length = change.Max
 		}
 	case t.HasScale():
 		precision, scale, _ := rows.ColumnTypePrecisionScale(i)
-		if t.Scale = int(scale); t.Kind() == change.KindDecimal {
+		t.Scale = int(scale)
+		if t.Kind() == change.KindDecimal {
 			t.Precision = int(precision)
 		}
 	}

@@ -51,7 +51,7 @@ func separateDuplicates(t *batch.Table, changes []format.Change) (moved bool, er
 		if err != nil {
 			return false, err
 		}
-		same := slices.IndexFunc(here, func(a arrival) bool { return a.row == oldRow })
+		same := slices.IndexFunc(here, func(a arrival) bool { return t.Encoder.MayHaveBeen(oldRow, a.row) })
 		switch {
 		case c.Op == change.Insert:
 			arrivals[string(key)] = append(here, arrival{insert: c, row: newRow, byUpdate: c.Position.Step == sqlserver.OpAfterUpdate && !c.InPlace})

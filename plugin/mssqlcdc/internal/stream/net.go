@@ -11,8 +11,8 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
-// clockSlack covers commit times that are not quite in the order of their LSNs.
-const clockSlack = time.Second
+// orderSlack covers commit times that are not quite in the order of their LSNs.
+const orderSlack = time.Second
 
 // NetRanges plans the reading of net changes. The user docs call a net range a window.
 type NetRanges struct {
@@ -118,5 +118,5 @@ func mayBeAhead(entry checkpoint.Table) bool {
 	if entry.Snapshot != nil {
 		return true
 	}
-	return !entry.AheadUntil.IsZero() && entry.Committed.Before(entry.AheadUntil.Add(clockSlack))
+	return !entry.AheadUntil.IsZero() && entry.Committed.Before(entry.AheadUntil.Add(orderSlack))
 }

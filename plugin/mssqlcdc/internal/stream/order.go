@@ -148,7 +148,7 @@ func askWhichExisted(ctx context.Context, server Server, t *batch.Table, at lsn.
 	case !unknown:
 		return nil
 	case !t.Source.NetChanges:
-		return unknownOrder(t, at, "the instance has no net-changes function to settle it")
+		return unknownOrder(t, at, "the instance has no net-changes function to tell")
 	}
 	return server.SurvivingKeys(ctx, t.Source, at, func(values []driver.Value) error {
 		key, err := t.Encoder.AppendKey(nil, values, at)

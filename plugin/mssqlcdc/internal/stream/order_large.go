@@ -46,7 +46,7 @@ func (l *holdLimit) enforce(ctx context.Context) error {
 		}
 	}
 	if l.measure.Bytes >= l.bytes {
-		return unknownOrder(w.table, l.at, "at over 32 MiB it is too large to settle")
+		return unknownOrder(w.table, l.at, "at over 32 MiB it is too large to put in order")
 	}
 	return nil
 }

@@ -48,8 +48,11 @@ func (c *cursor) fetchChanges(ctx context.Context, from lsn.Position) (page, err
 	err := c.server.Read(ctx, c.table.Source, from, c.span.to, size.rows, func(row *sqlserver.Row) error {
 		rows++
 		full = rows == size.rows
-		if err := writer.Add(row); err != nil || row.Position.Step == sqlserver.OpBeforeUpdate && !row.Alone {
+		if err := writer.Add(row); err != nil {
 			return err
+		}
+		if row.Position.Step == sqlserver.OpBeforeUpdate && !row.Alone {
+			return nil // a page cannot end between an update's two rows
 		}
 		next = row.Position
 		if row.Alone {

@@ -65,12 +65,12 @@ func (v Verdict) String() string {
 	return [...]string{"intact", "replica_behind", "expired", "recreated", "rewritten"}[v]
 }
 
-// Origin compares the instance on the server with the one that the checkpoint was read from.
-type Origin int
+// Lineage compares the instance on the server with the one that the checkpoint was read from.
+type Lineage int
 
-// The origins.
+// The lineages.
 const (
-	SameInstance Origin = iota
+	SameInstance Lineage = iota
 	// Successor is another instance of the same table.
 	Successor
 	// Namesake has the old instance's or table's name, but is a new object.
@@ -80,7 +80,7 @@ const (
 // Facts is all that a verdict on one table rests on.
 type Facts struct {
 	Instance string
-	Origin   Origin
+	Lineage  Lineage
 	// Checkpoint is the table's position, and Committed the commit time that was stored with it, if any.
 	Checkpoint lsn.Position
 	Committed  time.Time
@@ -102,7 +102,7 @@ func (f Facts) Judge() Verdict {
 		return ReplicaBehind
 	case f.Restored, f.commitIsGone():
 		return Rewritten
-	case f.Origin == Namesake, f.Origin == Successor && removed:
+	case f.Lineage == Namesake, f.Lineage == Successor && removed:
 		return Recreated
 	case removed:
 		return Expired
