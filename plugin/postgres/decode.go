@@ -34,6 +34,8 @@ type row struct {
 	// masked tells that the key's values in the row are not those in the message's key object.
 	masked    bool
 	allCopies bool
+	// predatesKey tells that the change has null in a key that the table has gained since. No current row has such a key.
+	predatesKey bool
 	// replaced tells that this is the old row of an update.
 	replaced bool
 }
@@ -191,7 +193,7 @@ func (r *row) setKey() error {
 	for i, at := range r.shape.key {
 		v, f := r.values[at], &r.shape.fields[at]
 		if !v.IsSet() {
-			return errors.New("the key column " + quote(f.name) + " is null; mask a key with a hash, which keeps rows apart")
+			return r.takeNullKey(f)
 		}
 		text := v.String()
 		switch {
@@ -209,6 +211,21 @@ func (r *row) setKey() error {
 		}
 	}
 	return nil
+}
+
+// takeNullKey allows for a column that was filled in and made the key while its older changes were still to be read.
+func (r *row) takeNullKey(f *field) error {
+	source := r.shape.source
+	r.predatesKey = !r.masked && r.op != change.Read && source.Stream.FromSnapshot && f.rank < len(source.Columns) && !source.Columns[f.rank].Nullable
+	if r.predatesKey {
+		return nil
+	}
+	return r.nullKeyError()
+}
+
+func (r *row) nullKeyError() error {
+	first := slices.IndexFunc(r.shape.key, func(at int) bool { return !r.values[at].IsSet() })
+	return errors.New("the key column " + quote(r.shape.keyNames()[first]) + " is null. Give the table a key that cannot be; or, if a mapping masks the key, use a hash, which keeps rows apart")
 }
 
 // makesRow reports whether the source lacked the row until now, or a snapshot brings it.

@@ -166,3 +166,26 @@ func TestConstraintsAreNamedAndGetTheSourcesOrder(t *testing.T) {
 		parent.row(change.Insert, 3, `"v":3`), child.row(change.Update, 1, `"v":3`), parent.row(change.Delete, 1, ""))
 	assert.Equal(t, []string{"2|1", "3|3"}, s.Rows("SELECT id, v FROM parent ORDER BY id"))
 }
+
+func TestColumnThatSomeoneElseWidenedIsNotNarrowed(t *testing.T) {
+	s, src := newLinkedRig(t, ""), newSource("t", intType, change.Type{Base: "decimal", Precision: 5, Scale: 1})
+	s.write(src.row(change.Insert, 1, `"v":1.5`))
+	s.Exec("ALTER TABLE dbo.t ALTER v TYPE numeric(9,4); UPDATE dbo.t SET v = 1.2345")
+	src.Columns[1].Precision = 8
+	s.write(src.row(change.Insert, 2, `"v":1234567.5`))
+	assert.Equal(t, []string{"1.2345", "1234567.5000"}, s.Rows("SELECT v::text FROM dbo.t ORDER BY id"))
+}
+
+func TestChangesFromBeforeAKeyWasFilledInDoNotStallItsReload(t *testing.T) {
+	s, src := newLinkedRig(t, ""), newSource("t", intType, nameType)
+	s.write(newKeyless(intType, nameType).snapshot(`"id":null,"v":"b"`)...)
+	src.position = 10
+	s.write(src.row(change.Insert, "null", `"v":"a"`), src.row(change.Delete, "null", `"v":"a"`), src.row(change.Insert, 1, `"v":"a"`))
+	assert.Contains(t, s.log.String(), "null key")
+	s.write(src.snapshot(`"id":1,"v":"a"`)...)
+	assert.Equal(t, []string{"1"}, s.Rows("SELECT id FROM dbo.t"))
+
+	s.refuses("is null", src.row(change.Read, "null", ""))
+	src.Stream.FromSnapshot = false
+	s.refuses("is null", src.row(change.Insert, "null", ""))
+}

@@ -56,6 +56,7 @@ func (w *tableWriter) fitIdentity(ctx context.Context, g *group) error {
 	var err error
 	switch {
 	case w.claim.Created && w.keyHasChanged(s):
+		w.record.rekeyed = true
 		err = w.rekey(ctx, s, nil)
 	case w.table.isIndexed(w.identity(s)):
 	case w.claim.Mode == modeSCD2 && w.table.ownIndex(versionsIndex) == nil:

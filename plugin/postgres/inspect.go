@@ -206,11 +206,11 @@ func (c *tableCheck) checkOwner(ctx context.Context) (refusal, _ error) {
 	if !c.schema.hasReceipts {
 		return nil, nil
 	}
-	var holder sink.Holder
+	held := &receipt{}
 	var batch pgx.Batch
 	queueReceipts(&batch, c.schema.name, func(r *receipt) {
 		if r.intact {
-			holder = r.holder
+			held = r
 		}
 	}, "WHERE table_name = $2", c.table.name.table)
 	if err := c.conn.SendBatch(ctx, &batch).Close(); err != nil {
@@ -218,9 +218,9 @@ func (c *tableCheck) checkOwner(ctx context.Context) (refusal, _ error) {
 	}
 	// Whether the other pipeline runs matters only once this one does.
 	isReading := func(context.Context, string) (bool, error) { return false, nil }
-	_, err := holder.Claim(ctx, sink.Claimant{Owner: c.owner, FromSnapshot: c.source.Stream.FromSnapshot, IsReading: isReading})
+	_, err := held.holder.Claim(ctx, sink.Claimant{Owner: c.owner, FromSnapshot: c.source.Stream.FromSnapshot, IsReading: isReading})
 	if foreign, ok := errors.AsType[*sink.ForeignError](err); ok {
-		return handOver(c.table.name, foreign), nil
+		return handOver(held, foreign), nil
 	}
 	return nil, err
 }

@@ -23,13 +23,15 @@ type opening struct {
 	receipts map[tableName]*receipt
 	// secured has the tables with row-level security that applies to the user.
 	secured []uint32
+	// versions has each table's tableVersion, by its OID.
+	versions map[uint32]string
 	// replaced tells that the messages are from a reader whose successor has written.
 	replaced bool
 }
 
 // open makes a writer for each table. It reports false if the input does not want the part written.
 func (t *transaction) open(ctx context.Context) (admitted bool, _ error) {
-	o := &opening{receipts: map[tableName]*receipt{}}
+	o := &opening{receipts: map[tableName]*receipt{}, versions: map[uint32]string{}}
 	if err := t.read(ctx, o); err != nil {
 		return false, failure(t.onlySource(), "", fmt.Errorf("cannot begin the batch: %w", explain(err)))
 	}
@@ -80,22 +82,38 @@ func (t *transaction) read(ctx context.Context, o *opening) error {
 	if len(tables) > 0 {
 		// Any write takes this lock. Taken now, it keeps a TRUNCATE or a DROP from coming between the receipt and the rows.
 		t.queued.Queue("LOCK TABLE ONLY " + strings.Join(tables, ", ONLY ") + " IN ROW EXCLUSIVE MODE")
-		t.queued.Queue("SELECT ARRAY(SELECT o FROM unnest($1::oid[]) o WHERE row_security_active(o))", oids).
-			QueryRow(func(row pgx.Row) error { return row.Scan(&o.secured) })
+		t.queued.Queue("SELECT oid, row_security_active(oid), "+tableVersion+" FROM unnest($1::oid[]) c (oid)", oids).Query(o.readTables)
 	}
 	t.queueReceipts(o)
 	if err := t.send(ctx); err != nil {
 		return err
 	}
 
-	// A restore, or a reader that ran in between, may have changed the columns too.
+	// Going by an old picture, the output could "widen" a column that someone else has widened further, and so round its values.
 	for _, way := range t.part.routes {
 		held, seen := o.receipts[way.name], t.output.recordFor(t.part, way.name)
-		if held == nil && seen.serial > 0 || held != nil && (!held.intact || held.serial != seen.serial) {
-			catalog.targets[way.name].queueLoad(&t.queued)
+		table := catalog.targets[way.name]
+		// A restore, or a reader that ran in between, may have changed the claim.
+		othersWrote := held == nil && seen.serial > 0 || held != nil && (!held.intact || held.serial != seen.serial)
+		if othersWrote || o.versions[table.oid] != table.version {
+			table.queueLoad(&t.queued)
 		}
 	}
 	return t.send(ctx)
+}
+
+func (o *opening) readTables(rows pgx.Rows) error {
+	var oid uint32
+	var secured bool
+	var version string
+	_, err := pgx.ForEachRow(rows, []any{&oid, &secured, &version}, func() error {
+		o.versions[oid] = version
+		if secured {
+			o.secured = append(o.secured, oid)
+		}
+		return nil
+	})
+	return err
 }
 
 // loadCatalog reads what the output does not know yet of the part's tables.

@@ -78,6 +78,8 @@ type record struct {
 	masks    maskRecord
 	// overlaps tells that the last rows that looked new were there already, as when a table is snapshotted again.
 	overlaps bool
+	// rekeyed tells that the table has followed a change of the source's key.
+	rekeyed bool
 	// postponed is when to try again an ALTER that the rows can do without.
 	postponed time.Time
 	// hasOlderRows tells whether a table without a key had rows when the snapshot `pass` began.

@@ -145,10 +145,14 @@ func withoutLost(list []link.Receipt) []link.Receipt {
 }
 
 // handOver adds the step that frees a table to the refusal of it.
-func handOver(name tableName, foreign *sink.ForeignError) error {
+func handOver(held *receipt, foreign *sink.ForeignError) error {
 	return fmt.Errorf("cannot write to %s: %w. Set schema or table so that each has its own. Or, to hand the table to this pipeline, stop the other, "+
-		"run UPDATE %s SET checkpoint = NULL WHERE table_name = %s; and take a snapshot, unless one is on its way",
-		name, foreign, name.beside(receiptsTable), literal(name.table))
+		"run %s; and take a snapshot, unless one is on its way", held.name, foreign, held.releaseStatement())
+}
+
+// releaseStatement is for a person to run. Any checkpoint may then claim the table.
+func (r *receipt) releaseStatement() string {
+	return fmt.Sprintf("UPDATE %s SET checkpoint = NULL WHERE table_name = %s", r.name.beside(receiptsTable), literal(r.name.table))
 }
 
 // columnMarks has the columns that the output has written to a table, as opposed to those that are the user's.

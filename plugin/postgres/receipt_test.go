@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -207,4 +208,47 @@ func TestNameHasTheHostOnlyWhereTwoOutputsWouldShareIt(t *testing.T) {
 		names = append(names, d.Name())
 	}
 	assert.Equal(t, []string{"cdc_postgres (replica in shop)", "cdc_postgres (replica in shop, on 127.0.0.1:2)"}, names)
+}
+
+func TestCheckpointOfAnOlderEpochIsRefusedUntilTheTableIsReleased(t *testing.T) {
+	s, src := newLinkedRig(t, ""), newSource("t", intType)
+	inEpochOne := func(message *service.Message) *service.Message {
+		body, _ := message.AsBytes()
+		message.SetBytes([]byte(strings.Replace(string(body), `"position":"0000`, `"position":"0001`, 1)))
+		return message
+	}
+	spanning := service.MessageBatch{src.row(change.Insert, 1, ""), inEpochOne(src.row(change.Insert, 2, ""))}
+	s.write(spanning...)
+	s.write(spanning...)
+
+	s.restart(s.DSN, "")
+	refusal := s.refuses("later epoch", src.row(change.Insert, 3, ""))
+	assert.True(t, refusal.Lasting)
+	s.Exec(regexp.MustCompile(`UPDATE .*?;`).FindString(refusal.Reason))
+	s.input = newFakeInput("first")
+	s.write(src.snapshot(`"id":3`)...)
+	assert.Equal(t, []string{"3"}, s.Rows("SELECT id FROM dbo.t"))
+}
+
+func TestChangesThatCancelOutLeaveNoReceiptOfAMissingTable(t *testing.T) {
+	s, src := newLinkedRig(t, ""), newKeyless(intType)
+	s.write(src.event(change.Insert, "", `"id":1`), src.event(change.Delete, `"id":1`, ""))
+	assert.ElementsMatch(t, s.input.confirmed, s.receipts(), "the input would take the difference for a loss")
+	s.write(src.snapshot(`"id":2`)...)
+	assert.Equal(t, []string{"2"}, s.Rows("SELECT id FROM dbo.t"))
+}
+
+func TestReceiptsThatBeginInMidSnapshotKeepItsEarlierRows(t *testing.T) {
+	s, src := newLinkedRig(t, ""), newSource("t", intType)
+	s.write(src.snapshot()...)
+	s.Exec("DROP TABLE dbo._cdc_receipts")
+	s.restart(s.asNewUser("GRANT USAGE ON SCHEMA dbo TO %[1]s; GRANT ALL ON ALL TABLES IN SCHEMA dbo TO %[1]s"), "")
+	snapshot := src.snapshot(`"id":1`, `"id":2`)
+	s.write(snapshot[0])
+	s.Exec((&schema{name: "dbo"}).receiptsCreation() + "; GRANT ALL ON dbo._cdc_receipts TO PUBLIC")
+	// Any failure has the output read the catalog again.
+	s.output.catalog = newCatalog()
+	s.write(snapshot[1:]...)
+	assert.Equal(t, []string{"1", "2"}, s.Rows("SELECT id FROM dbo.t ORDER BY 1"))
+	assert.Len(t, s.receipts(), 1)
 }

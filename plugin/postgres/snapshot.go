@@ -80,6 +80,10 @@ func (w *tableWriter) endSnapshot(ctx context.Context, end *row) error {
 		return err
 	}
 	w.tx.output.log.Infof("%s: the snapshot is complete. Removing %d rows from %s that the source does not have.", w.source, removed, w.table.name)
+	if !w.keepsReceipt() {
+		// Nothing then tells which columns the snapshot's earlier batches had.
+		return nil
+	}
 	return w.clearColumns(ctx, end)
 }
 

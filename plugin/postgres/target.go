@@ -26,6 +26,8 @@ type target struct {
 	foreignKeys []string
 	// comment is that of the position column, which holds the claim.
 	comment string
+	// version is that of tableVersion when the rest was read.
+	version string
 }
 
 type column struct {
@@ -145,7 +147,11 @@ const (
 	// tableOID takes the schema and the name. Unlike to_regclass, it needs no right to the schema.
 	tableOID = `(SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1 AND relname = $2)`
 
-	selectTable = `SELECT oid, relkind IN ('r', 'p') FROM pg_class WHERE oid = ` + tableOID
+	// tableVersion changes with the columns and the indexes of the table whose OID is c.oid.
+	tableVersion = `concat((SELECT sum(xmin::text::bigint) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0), ' ',
+	(SELECT sum(indexrelid::bigint) FROM pg_index WHERE indrelid = c.oid))`
+
+	selectTable = `SELECT oid, relkind IN ('r', 'p'), ` + tableVersion + ` FROM pg_class c WHERE oid = ` + tableOID
 
 	// A domain is foreign to us, so that it is never altered.
 	selectColumns = `SELECT attname, attnum, atttypid, atttypmod, format_type(coalesce(nullif(typbasetype, 0), atttypid), -1), attgenerated <> '',
@@ -171,7 +177,7 @@ func (t *target) queueLoad(batch *pgx.Batch) {
 		batch.Queue(query, t.name.schema, t.name.table).Query(read)
 	}
 	queue(selectTable, func(rows pgx.Rows) error {
-		_, err := pgx.ForEachRow(rows, []any{&t.oid, &t.isTable}, func() error { return nil })
+		_, err := pgx.ForEachRow(rows, []any{&t.oid, &t.isTable, &t.version}, func() error { return nil })
 		return err
 	})
 	queue(selectColumns, t.readColumns)

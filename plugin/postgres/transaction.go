@@ -174,7 +174,7 @@ func (t *transaction) commit(ctx context.Context) error {
 		}
 	}
 	for _, w := range t.writers {
-		if w.keepsReceipt() {
+		if w.storesReceipt() {
 			w.queueReceipt(t.held.highestSerial(w.receipt.source))
 			t.held.put(w.receipt)
 		}

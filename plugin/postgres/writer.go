@@ -128,7 +128,7 @@ func (w *tableWriter) takeReceipt(ctx context.Context, way *route, held *receipt
 		var err error
 		next.holder, err = next.holder.Claim(ctx, sink.Claimant{Owner: input.Owner(), FromSnapshot: w.source.Stream.FromSnapshot, IsReading: input.IsReading})
 		if foreign, ok := errors.AsType[*sink.ForeignError](err); ok {
-			return sink.Refuse(w.source, "", handOver(way.name, foreign))
+			return sink.Refuse(w.source, "", handOver(held, foreign))
 		}
 		if err != nil {
 			return sink.Fail(w.source, "", err)
@@ -139,7 +139,9 @@ func (w *tableWriter) takeReceipt(ctx context.Context, way *route, held *receipt
 	}
 
 	// A replica from before there were receipts is taken as it is, unless a snapshot will write every row again.
-	w.inherits = input != nil && w.table.has(positionColumn) && (held.handedOver || w.source.Stream.FromSnapshot)
+	// If the receipts' table was made while the output ran, part of that snapshot is in the table already.
+	reloads := w.source.Stream.FromSnapshot && (held.stored || !w.record.written)
+	w.inherits = input != nil && w.table.has(positionColumn) && (held.handedOver || reloads)
 	next.outputs, next.watermark, next.through, next.replay, next.pass, next.hasRows = nil, sink.Watermark{}, "", 0, "", false
 	for name := range next.columns {
 		next.columns[name] = columnMark{}
@@ -195,7 +197,7 @@ func (w *tableWriter) begin(ctx context.Context) error {
 
 func (w *tableWriter) beginFilter() {
 	stream := w.source.Stream
-	rules := sink.Rules{Keyed: len(w.source.Key) > 0, Counts: w.isKeyless()}
+	rules := sink.Rules{Keyed: len(w.source.Key) > 0, Counts: w.isKeyless(), Linked: w.tx.part.input != nil}
 	// A broker that stores messages loses their context, and keeps their order only key by key.
 	rules.Unordered = stream.Unordered || w.tx.part.input == nil && !rules.Counts
 	if stream.Replay > w.receipt.replay && !rules.Counts {
@@ -214,15 +216,22 @@ func (w *tableWriter) isKeyless() bool { return len(w.source.Key) == 0 && w.clai
 
 func (w *tableWriter) keepsReceipt() bool { return w.schema.hasReceipts }
 
+// storesReceipt is false while the changes have cancelled out, so that no table was made. It would pass for one that was dropped.
+func (w *tableWriter) storesReceipt() bool { return w.keepsReceipt() && w.table.exists() }
+
 // takes reports whether to apply a row, as opposed to one that the table has.
 func (w *tableWriter) takes(r *row) (bool, error) {
 	taken, err := w.filter.Takes(r.op, r.position, r.shape.source.Stream.Pass)
 	switch {
 	case errors.Is(err, sink.ErrEarlierFailed):
 		return false, sink.Fail(w.source, r.position, err)
+	case errors.Is(err, sink.ErrOlderEpoch):
+		err = fmt.Errorf("%w. Stop the pipeline, run %s; and take a snapshot with connect mssql-cdc reset --to snapshot", err, w.receipt.releaseStatement())
 	case err != nil, r.op == change.SnapshotEnd:
 	case w.isKeyless():
 		err = checkOldRow(r)
+	case r.predatesKey:
+		return false, w.passOverNullKey(r)
 	default:
 		err = w.record.masks.check(r)
 	}
@@ -230,6 +239,19 @@ func (w *tableWriter) takes(r *row) (bool, error) {
 		return false, sink.Refuse(w.source, r.position, err)
 	}
 	return taken, nil
+}
+
+// passOverNullKey refuses the row for a history, which must have every change, and for a table that has always had this key, where a mask is the cause.
+func (w *tableWriter) passOverNullKey(r *row) error {
+	if !w.claim.Keyless && !w.record.rekeyed && (w.claim.Key == nil || sameSet(w.claim.Key, w.source.Key)) {
+		return sink.Refuse(w.source, r.position, r.nullKeyError())
+	}
+	if w.claim.Mode == modeHistory {
+		return sink.Refuse(w.source, r.position, errors.New("the change is from before the table had its key, and has null there, which a history cannot hold. "+
+			"Run connect mssql-cdc reset --to snapshot to go on behind it"))
+	}
+	w.tx.output.warnOnce(fmt.Sprintf("%s: passing over changes with a null key, from before the table had that key. The snapshot brings their rows to %s.", w.source, w.table.name))
+	return nil
 }
 
 // maskRecord tells whether any new row's key has differed from its key object, and whether any has not.
@@ -291,7 +313,7 @@ func (w *tableWriter) queueReceipt(held int64) {
 	}
 	hasRows := "true"
 	switch {
-	case w.claim.Mode == modeHistory, !w.table.exists():
+	case w.claim.Mode == modeHistory:
 		hasRows = "false"
 	case !r.hasRows:
 		hasRows = "EXISTS (SELECT FROM " + w.table.name.String() + ")"
@@ -302,7 +324,7 @@ func (w *tableWriter) queueReceipt(held int64) {
 func (w *tableWriter) committed() {
 	w.filter.Committed()
 	w.record.written = w.table.exists()
-	if w.keepsReceipt() {
+	if w.storesReceipt() {
 		w.record.serial = w.receipt.serial
 		w.tx.output.catalog.place(w.receipt)
 	}

@@ -25,7 +25,12 @@ type Rules struct {
 	Counts bool
 	// Unordered tells that batches may overtake each other, so that nothing can be skipped.
 	Unordered bool
+	// Linked tells that the messages come straight from an input, which starts in its checkpoint's latest epoch.
+	Linked bool
 }
+
+// ErrOlderEpoch refuses a reader whose positions all lie below the watermark. Passing over them would lose every new change.
+var ErrOlderEpoch = errors.New("the table has changes of a later epoch than the checkpoint knows of, as when the cache was restored from a backup")
 
 // The errors of a table that Counts. Any other table takes such messages, and lowers its watermark.
 var (
@@ -43,6 +48,9 @@ type Sequence struct {
 	// failed is the first position of the earliest batch that has failed and not been written since.
 	failed string
 	seen   seenPositions
+	// begun tells that there has been a batch, and firstEpoch is that of the watermark which it found.
+	begun      bool
+	firstEpoch string
 }
 
 // Fail takes the table's first position in a batch that was not written.
@@ -57,6 +65,10 @@ func (s *Sequence) Restart() { s.seen = seenPositions{} }
 
 // Begin returns the filter for one batch.
 func (s *Sequence) Begin(stored Watermark, rules Rules) *Filter {
+	const epochDigits = 4
+	if !s.begun {
+		s.begun, s.firstEpoch = true, stored.Position[:min(len(stored.Position), epochDigits)]
+	}
 	s.seen.start(stored.Position)
 	return &Filter{sequence: s, rules: rules, skip: stored, next: stored, waits: s.failed != ""}
 }
@@ -78,6 +90,8 @@ func (f *Filter) Takes(op change.Op, position, pass string) (bool, error) {
 		f.waits = false
 	}
 	switch {
+	case f.rules.Linked && !f.rules.Unordered && position < f.sequence.firstEpoch:
+		return false, ErrOlderEpoch
 	case f.waits && f.rules.Counts:
 		return false, ErrEarlierFailed
 	case op.IsNotice(), f.rules.Unordered:
