@@ -23,7 +23,7 @@ func (t *target) hashedColumns() []string {
 	if rows == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(rows.columns), func(name string) bool { return name == positionColumn })
+	return slices.DeleteFunc(slices.Clone(rows.columns), func(name string) bool { return name == positionColumn || name == databaseColumn })
 }
 
 // fitRowsIndex makes rowsIndex hash only columns that a shape has, and whose values every stored row has.
@@ -43,6 +43,11 @@ func (w *tableWriter) fitRowsIndex(ctx context.Context, s *shape, grow bool) err
 	old, hashed := table.ownIndex(rowsIndex), table.hashedColumns()
 	switch {
 	case old == nil:
+	case w.claim.Merged && isSubset(hashed, usable):
+		return nil
+	// Two databases that each have a column of their own would otherwise build the index in turns, for ever.
+	case w.claim.Merged:
+		wanted = slices.DeleteFunc(hashed, func(name string) bool { return !slices.Contains(usable, name) })
 	case grow && len(wanted) <= len(hashed):
 		return nil
 	case !grow && isSubset(hashed, usable):
@@ -53,7 +58,11 @@ func (w *tableWriter) fitRowsIndex(ctx context.Context, s *shape, grow bool) err
 		quoted[i] = quote(name)
 	}
 	// The position lets a delete take the newest of many copies without reading them all.
-	statements := []string{fmt.Sprintf("CREATE INDEX %s ON %s (%s, (%s))", table.indexName(rowsIndex, wanted), table.name, rowHash(quoted), storedPosition)}
+	terms := fmt.Sprintf("%s, (%s)", rowHash(quoted), storedPosition)
+	if w.claim.Merged {
+		terms = databaseColumn + ", " + terms
+	}
+	statements := []string{fmt.Sprintf("CREATE INDEX %s ON %s (%s)", table.indexName(rowsIndex, wanted), table.name, terms)}
 	if old != nil {
 		statements = append(statements, "DROP INDEX "+table.name.beside(old.name).String())
 	}
@@ -132,7 +141,7 @@ func (w *tableWriter) matchesCopy(set *rowSet, how removal) string {
 	for _, name := range w.table.hashedColumns() {
 		stored, given = append(stored, "t."+quote(name)), append(given, set.named(name))
 	}
-	conditions := []string{rowHash(stored) + " = " + rowHash(given)}
+	conditions := []string{w.isOfDatabase(), rowHash(stored) + " = " + rowHash(given)}
 	for i, b := range set.bindings {
 		if b.own != nil {
 			continue

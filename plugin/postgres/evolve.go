@@ -86,6 +86,8 @@ type columnChange struct {
 	definition, action string
 	// optional tells that the rows at hand can do without it.
 	optional bool
+	// respelled names a column that rows are found by, if its values become text in Postgres's spelling, which is not the source's.
+	respelled string
 }
 
 func addition(name, sqlType string) columnChange {
@@ -112,6 +114,11 @@ func (w *tableWriter) fitColumns(ctx context.Context, g *group) error {
 	}
 	var needed, optional, statements []string
 	for _, c := range changes {
+		if c.respelled != "" {
+			if err := w.requireAlone(ctx, "the column "+quote(c.respelled)+" needs the type text"); err != nil {
+				return err
+			}
+		}
 		if c.optional {
 			optional = append(optional, c.action)
 		} else {
@@ -153,6 +160,9 @@ func (w *tableWriter) columnChanges(g *group) (changes []columnChange, _ error) 
 		case has.family != unknown:
 			widened := widening(f.name, has.columnType, needs)
 			widened.optional = !forValue && needs.family == has.family
+			if (f.key || w.isKeyless()) && needs.family == texts && has.family != texts && has.family != integers {
+				widened.respelled = f.name
+			}
 			changes = append(changes, widened)
 		default:
 			if err := w.checkNewName(g.shape, f); err != nil {
@@ -237,7 +247,7 @@ func (w *tableWriter) alter(ctx context.Context, statements ...string) error {
 	err := w.runScript(ctx, script, alterPatience)
 	switch {
 	case hasState(err, lockNotAvailable):
-		w.tx.output.notBefore = time.Now().Add(alterPause)
+		w.record.notBefore = time.Now().Add(alterPause)
 		return sink.Fail(w.source, "", fmt.Errorf("cannot make %s fit the source while another session's transaction uses it. "+
 			"End that transaction; pg_stat_activity shows whose it is. It needs: %s", w.table.name, script))
 	case err != nil:

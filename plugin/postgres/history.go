@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"slices"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 )
@@ -71,7 +70,7 @@ func (l *history) write(ctx context.Context, g *group) error {
 
 // refusesRepeats is false after a change of key that left the old rows with no unique index.
 func (l *history) refusesRepeats(s *shape) bool {
-	return l.w.table.isUnique(slices.Concat(s.keyNames(), []string{positionColumn}))
+	return l.w.table.isUnique(l.w.identity(s))
 }
 
 func (l *history) canCopy(_ context.Context, s *shape) (bool, error) { return l.refusesRepeats(s), nil }

@@ -10,14 +10,24 @@ import (
 )
 
 // identity returns the columns by which the table's rows are found. A replica without a key has none.
-func (w *tableWriter) identity(s *shape) []string { return identityOf(s, w.claim.Mode) }
+func (w *tableWriter) identity(s *shape) []string { return w.claim.identity(s) }
 
-func identityOf(s *shape, mode string) []string {
-	switch mode {
-	case modeHistory:
-		return append(s.keyNames(), positionColumn)
-	case modeSCD2:
-		return append(s.keyNames(), validFromColumn)
+func (c claim) identity(s *shape) []string {
+	switch {
+	case c.Mode == modeHistory:
+		return append(c.keyColumns(s), positionColumn)
+	case c.Mode == modeSCD2:
+		return append(c.keyColumns(s), validFromColumn)
+	case len(s.key) == 0:
+		return nil
+	}
+	return c.keyColumns(s)
+}
+
+// keyColumns returns those that tell one row of the sources from another.
+func (c claim) keyColumns(s *shape) []string {
+	if c.Merged {
+		return append([]string{databaseColumn}, s.keyNames()...)
 	}
 	return s.keyNames()
 }
@@ -109,6 +119,9 @@ func lacksIndex(table tableName, identity []string) error {
 
 // rekey gives a table that the output made the identity of a shape, and drops the columns in `unused`.
 func (w *tableWriter) rekey(ctx context.Context, s *shape, unused []string) error {
+	if err := w.requireAlone(ctx, fmt.Sprintf("the table's key is (%s)", quoteAll(s.source.Key))); err != nil {
+		return err
+	}
 	table := w.table
 	var statements, actions, oldIdentity []string
 	for _, each := range table.indexes {
@@ -116,7 +129,7 @@ func (w *tableWriter) rekey(ctx context.Context, s *shape, unused []string) erro
 		case each.primary:
 			actions = append(actions, "DROP CONSTRAINT "+quote(each.name))
 			for _, name := range each.columns {
-				if !slices.Contains(unused, name) {
+				if !slices.Contains(unused, name) && name != databaseColumn {
 					actions = append(actions, "ALTER COLUMN "+quote(name)+" DROP NOT NULL")
 				}
 			}
@@ -176,7 +189,7 @@ func (w *tableWriter) newIndexes(s *shape, oldIdentity []string) (statements []s
 }
 
 func (w *tableWriter) versionIndexes(s *shape) []string {
-	table, key := w.table, s.keyNames()
+	table, key := w.table, w.claim.keyColumns(s)
 	return []string{
 		fmt.Sprintf("CREATE UNIQUE INDEX %s ON %s (%s) WHERE %s IS NULL", table.indexName(currentIndex, key), table.name, quoteAll(key), validToColumn),
 		fmt.Sprintf("CREATE INDEX %s ON %s (%s)", table.indexName(versionsIndex, key), table.name, quoteAll(w.identity(s))),

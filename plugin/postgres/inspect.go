@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -54,12 +55,16 @@ func (i *inspector) Check(ctx context.Context, owner link.Owner, tables []change
 		case !known:
 			_, refusal = i.settings.modeFor(source, "")
 		case taken[name] != nil:
-			refusal = collision(name, taken[name])
+			refusal = collision(name, taken[name], source)
 		default:
 			taken[name] = source
 			err := i.call(ctx, func(ctx context.Context, conn *pgx.Conn) (err error) {
 				c := tableCheck{conn: conn, settings: i.settings, owner: owner, source: source, table: target{name: name}, schema: schema{name: name.schema}}
 				refusal, err = c.run(ctx)
+				// A table that this database has claimed shows that something, such as a switch, keeps the others away.
+				if refusal == nil && c.table.comment == "" && i.isNameShared(source) {
+					refusal = fmt.Errorf("the name %s is the same for every database. %s", name, separateOrMerge)
+				}
 				return err
 			})
 			if err != nil {
@@ -76,14 +81,27 @@ func (i *inspector) Check(ctx context.Context, owner link.Owner, tables []change
 // nameFor reports false if the name depends on more than the table's own, such as on a processor's metadata.
 func (i *inspector) nameFor(source *change.Table) (tableName, bool) {
 	message := service.NewMessage(nil)
+	message.MetaSet(change.MetaDatabase, source.Database)
 	message.MetaSet(change.MetaDatabaseSchema, source.Schema)
 	message.MetaSet(change.MetaTable, source.Name)
 	asked, err := i.settings.askedName(source, message)
 	// Bloblang writes null for metadata that is missing.
-	written := i.settings.templates[fieldSchema] + i.settings.templates[fieldTable] + source.String()
+	written := i.settings.templates[fieldSchema] + i.settings.templates[fieldTable] + source.Database + source.String()
 	missing := strings.Contains(asked.String(), "null") && !strings.Contains(strings.ToLower(written), "null")
-	return i.settings.fit(asked), err == nil && !missing
+	return i.settings.fit(source, asked), err == nil && !missing
 }
+
+// isNameShared reports whether another of the input's databases would send its table of this name to the same place.
+func (i *inspector) isNameShared(source *change.Table) bool {
+	templates := i.settings.templates
+	if !source.Stream.ManyDatabases || i.settings.merge || i.settings.schema == nil {
+		return false
+	}
+	return !namesDatabase.MatchString(templates[fieldSchema] + " " + templates[fieldTable])
+}
+
+// namesDatabase matches @database and its other spellings, but not @database_schema.
+var namesDatabase = regexp.MustCompile(`\$\{!.*\bdatabase\b`)
 
 // tableCheck finds what a transaction would refuse of one table.
 type tableCheck struct {
@@ -162,7 +180,7 @@ func (c *tableCheck) checkColumns() error {
 		return fmt.Errorf("a full row takes about %d bytes, and Postgres keeps a row's numbers and dates in %d. Leave some columns out with exclude_columns on the input", bytes, maxRowBytes)
 	}
 	// If the table lacks a column of the key, a mapping may rename it.
-	identity := identityOf(declared, c.claim.Mode)
+	identity := c.claim.identity(declared)
 	hasKey := !slices.ContainsFunc(declared.keyNames(), func(name string) bool { return !c.table.has(name) })
 	if !c.claim.Created && c.claim.Mode != modeSCD2 && hasKey && !c.table.isIndexed(identity) {
 		return lacksIndex(c.table.name, identity)
@@ -206,15 +224,23 @@ func (c *tableCheck) checkOwner(ctx context.Context) (refusal, _ error) {
 	if !c.schema.hasReceipts {
 		return nil, nil
 	}
-	held := &receipt{}
+	found := map[tableName]*receipt{}
 	var batch pgx.Batch
-	queueReceipts(&batch, c.schema.name, func(r *receipt) {
-		if r.intact {
-			held = r
-		}
-	}, "WHERE table_name = $2", c.table.name.table)
+	queueReceiptsOf(&batch, []share{{c.table.name, c.source.Database}}, c.settings.merge, found, "")
 	if err := c.conn.SendBatch(ctx, &batch).Close(); err != nil {
 		return nil, err
+	}
+	held := found[c.table.name]
+	if held == nil {
+		return checkJoin(c.settings, c.claim, &c.table, c.source), nil
+	}
+	if c.claim.Merged {
+		if err := findEmptied(ctx, c.conn, []*receipt{held}); err != nil {
+			return nil, err
+		}
+	}
+	if !held.intact {
+		return nil, nil
 	}
 	// Whether the other pipeline runs matters only once this one does.
 	isReading := func(context.Context, string) (bool, error) { return false, nil }

@@ -197,7 +197,7 @@ func (l *keyless) hasOlderRows(ctx context.Context, pass string) (bool, error) {
 	if seen.pass == pass {
 		return seen.hasOlderRows, nil
 	}
-	query := fmt.Sprintf("SELECT EXISTS (SELECT FROM %s WHERE %s < $1)", w.table.name, storedPosition)
+	query := fmt.Sprintf("SELECT EXISTS (SELECT FROM %s WHERE %s AND %s < $1)", w.table.name, w.isOfDatabase(), storedPosition)
 	if err := w.tx.conn.QueryRow(ctx, query, pass).Scan(&seen.hasOlderRows); err != nil {
 		return false, w.failure(nil, err)
 	}

@@ -23,6 +23,7 @@ const (
 	deletedAtColumn  = "_cdc_deleted_at"
 	validFromColumn  = "_cdc_valid_from"
 	validToColumn    = "_cdc_valid_to"
+	databaseColumn   = "_cdc_database"
 )
 
 // The tables that the output keeps beside the replicas. They are in each schema, so that
@@ -35,7 +36,7 @@ const (
 
 var (
 	reservedColumns = []string{
-		positionColumn, opColumn, commitTimeColumn, beforeColumn, passColumn, deletedAtColumn, validFromColumn, validToColumn,
+		positionColumn, opColumn, commitTimeColumn, beforeColumn, passColumn, deletedAtColumn, validFromColumn, validToColumn, databaseColumn,
 		"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid",
 	}
 	reservedTables = []string{readersTable, receiptsTable, rejectedTable}

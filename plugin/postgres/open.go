@@ -11,7 +11,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 )
 
 var errReplaced = errors.New("another reader has taken over the checkpoint and delivers these changes, so this late batch is refused")
@@ -91,8 +90,11 @@ func (t *transaction) read(ctx context.Context, o *opening) error {
 
 	// Going by an old picture, the output could "widen" a column that someone else has widened further, and so round its values.
 	for _, way := range t.part.routes {
-		held, seen := o.receipts[way.name], t.output.recordFor(t.part, way.name)
+		held, seen := o.receipts[way.name], t.output.recordFor(t.part, way)
 		table := catalog.targets[way.name]
+		if t.output.settings.merge && held != nil && held.intact && held.hasRows && table.has(databaseColumn) {
+			queueEmptied(&t.queued, []*receipt{held})
+		}
 		// A restore, or a reader that ran in between, may have changed the claim.
 		othersWrote := held == nil && seen.serial > 0 || held != nil && (!held.intact || held.serial != seen.serial)
 		if othersWrote || o.versions[table.oid] != table.version {
@@ -136,7 +138,7 @@ func (t *transaction) loadCatalog(ctx context.Context) error {
 	if err := t.send(ctx); err != nil || catalog.placed != nil {
 		return err
 	}
-	catalog.placed = map[link.Table][]tableName{}
+	catalog.placed = map[fedTable][]tableName{}
 	return t.output.destination.readAll(ctx, t.conn, catalog.place)
 }
 
@@ -149,17 +151,20 @@ func (t *transaction) queueFences(s *schema, o *opening) {
 // queueReceipts locks those of the part's tables, and of any other that has rows of the same source tables.
 func (t *transaction) queueReceipts(o *opening) {
 	catalog := t.output.catalog
-	wanted := map[string][]string{}
+	wanted := map[string][]share{}
 	for _, way := range t.part.routes {
 		if catalog.schemas[way.name.schema].hasReceipts {
-			wanted[way.name.schema] = append(wanted[way.name.schema], way.name.table)
+			wanted[way.name.schema] = append(wanted[way.name.schema], way.share())
 		}
-		for _, name := range catalog.placed[way.sourceTable()] {
-			wanted[name.schema] = append(wanted[name.schema], name.table)
+		if t.part.input == nil {
+			continue
+		}
+		for _, name := range catalog.placed[fedTable{t.part.input.Owner().Checkpoint, way.sourceTable()}] {
+			wanted[name.schema] = append(wanted[name.schema], share{name, way.source.Database})
 		}
 	}
 	for _, schema := range slices.Sorted(maps.Keys(wanted)) {
-		queueReceipts(&t.queued, schema, func(r *receipt) { o.receipts[r.name] = r }, "WHERE table_name = ANY ($2) ORDER BY 1 FOR UPDATE OF r", wanted[schema])
+		queueReceiptsOf(&t.queued, wanted[schema], t.output.settings.merge, o.receipts, "FOR UPDATE OF r")
 	}
 }
 
@@ -185,7 +190,7 @@ func (t *transaction) admit(o *opening) bool {
 
 	t.output.catalog = newCatalog()
 	for _, way := range t.part.routes {
-		t.output.recordFor(t.part, way.name).sequence = sink.Sequence{}
+		t.output.recordFor(t.part, way).sequence = sink.Sequence{}
 		// The input sees only that its receipt is gone.
 		if r := o.receipts[way.name]; r != nil && slices.Contains(r.holder.Replaced, owner.Checkpoint) {
 			t.output.warnOnce(fmt.Sprintf("%s: the checkpoint %s has taken over %s from this pipeline.", way.source, r.holder.Owner.Checkpoint, way.name))

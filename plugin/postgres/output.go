@@ -38,14 +38,12 @@ type output struct {
 	// rows serves batch after batch, since fresh memory costs more than filling it.
 	rows    []row
 	catalog *catalog
-	records map[tableName]*record
+	records map[share]*record
 	warned  map[string]bool
 	// care is that of the next batch's first try.
 	care care
 	// maxTables is halved when the server runs out of locks.
 	maxTables int
-	// notBefore lets other sessions have a table between two tries to lock it.
-	notBefore time.Time
 }
 
 // catalog mirrors Postgres's. It is dropped when a batch fails, which may be because it was out of date.
@@ -53,7 +51,13 @@ type catalog struct {
 	schemas map[string]*schema
 	targets map[tableName]*target
 	// placed has the tables that hold a receipt for each source table. It is nil until they have been read.
-	placed map[link.Table][]tableName
+	placed map[fedTable][]tableName
+}
+
+// fedTable is a source table as one checkpoint reads it.
+type fedTable struct {
+	checkpoint string
+	table      link.Table
 }
 
 func newCatalog() *catalog {
@@ -61,12 +65,13 @@ func newCatalog() *catalog {
 }
 
 func (c *catalog) place(r *receipt) {
-	if !slices.Contains(c.placed[r.source], r.name) {
-		c.placed[r.source] = append(c.placed[r.source], r.name)
+	source := fedTable{r.holder.Owner.Checkpoint, r.source}
+	if !slices.Contains(c.placed[source], r.name) {
+		c.placed[source] = append(c.placed[source], r.name)
 	}
 }
 
-// record is what the output has seen of a table since it started. It outlasts failures.
+// record is what the output has seen of a share since it started. It outlasts failures.
 type record struct {
 	// serial is that of the last receipt that the output wrote. Any other means that someone else has been at the table.
 	serial int64
@@ -80,6 +85,8 @@ type record struct {
 	overlaps bool
 	// rekeyed tells that the table has followed a change of the source's key.
 	rekeyed bool
+	// notBefore lets other sessions have the table between two tries to lock it.
+	notBefore time.Time
 	// postponed is when to try again an ALTER that the rows can do without.
 	postponed time.Time
 	// hasOlderRows tells whether a table without a key had rows when the snapshot `pass` began.
@@ -110,8 +117,8 @@ func newOutput(parsed *service.ParsedConfig, resources *service.Resources) (*out
 	}
 	return &output{
 		settings: settings, destination: destination, log: resources.Logger(), watchInterval: watchInterval, maxTables: maxTables,
-		rejectedRows: resources.Metrics().NewCounter("cdc_postgres_rejected_rows_total", "table"),
-		catalog:      newCatalog(), records: map[tableName]*record{}, warned: map[string]bool{},
+		rejectedRows: resources.Metrics().NewCounter("cdc_postgres_rejected_rows_total", "database", "table"),
+		catalog:      newCatalog(), records: map[share]*record{}, warned: map[string]bool{},
 	}, nil
 }
 
@@ -142,10 +149,14 @@ func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) err
 
 // write tries again at once after a refusal: with a fresh catalog it may work, and otherwise the row at fault is found.
 func (o *output) write(ctx context.Context, p *part) error {
+	var pause time.Duration
+	for _, way := range p.routes {
+		pause = max(pause, time.Until(o.recordFor(p, way).notBefore))
+	}
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-time.After(time.Until(o.notBefore)):
+	case <-time.After(pause):
 	}
 	level := o.care
 	for repeated := false; ; repeated = true {
@@ -189,11 +200,12 @@ func (o *output) try(ctx context.Context, p *part, level care) error {
 }
 
 // recordFor forgets the order of an earlier input's messages. A new one starts from the checkpoint, and its positions may differ.
-func (o *output) recordFor(p *part, name tableName) *record {
-	if o.records[name] == nil {
-		o.records[name] = &record{}
+func (o *output) recordFor(p *part, way *route) *record {
+	seen := o.records[way.share()]
+	if seen == nil {
+		seen = &record{}
+		o.records[way.share()] = seen
 	}
-	seen := o.records[name]
 	if p.input != nil && seen.input != p.input {
 		seen.input, seen.sequence = p.input, sink.Sequence{}
 	}
@@ -203,7 +215,7 @@ func (o *output) recordFor(p *part, name tableName) *record {
 func (o *output) noteFailure(p *part) {
 	for _, way := range p.routes {
 		_, position := sink.Locate(way.first)
-		o.recordFor(p, way.name).sequence.Fail(position)
+		o.recordFor(p, way).sequence.Fail(position)
 	}
 }
 

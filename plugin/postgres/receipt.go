@@ -12,7 +12,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 )
 
-// receipt is a row of receiptsTable: what one table holds, as of the last commit that wrote to it.
+// receipt is a row of receiptsTable: what one share of a table holds, as of the last commit that wrote to it.
 type receipt struct {
 	name   tableName
 	source link.Table
@@ -35,12 +35,16 @@ type receipt struct {
 
 	// stored tells that the row exists. intact tells that the table has not been dropped, replaced or emptied since it was written.
 	stored, intact bool
+	// storedDatabase completes the row's key.
+	storedDatabase string
 }
 
-const receiptsDefinition = `table_name text PRIMARY KEY, source_schema text NOT NULL, source_table text NOT NULL, outputs text[] NOT NULL, ` +
+func (r *receipt) database() string { return r.holder.Owner.Database }
+
+const receiptsDefinition = `table_name text NOT NULL, source_schema text NOT NULL, source_table text NOT NULL, outputs text[] NOT NULL, ` +
 	`checkpoint text, checkpoint_key text NOT NULL, source_server text NOT NULL, source_database text NOT NULL, replaced text[], ` +
 	`serial bigint NOT NULL, position text NOT NULL, passed boolean NOT NULL, through text NOT NULL, replay integer NOT NULL, pass text NOT NULL, ` +
-	`columns jsonb NOT NULL, has_rows boolean NOT NULL, table_oid oid NOT NULL, written_by bigint NOT NULL`
+	`columns jsonb NOT NULL, has_rows boolean NOT NULL, table_oid oid NOT NULL, written_by bigint NOT NULL, PRIMARY KEY (table_name, source_database)`
 
 // isOriginal holds for a receipt that the output wrote, and not for one that came back from a dump.
 // A restore gives tables new OIDs, so only then does another OID mean that the table alone was replaced.
@@ -72,10 +76,31 @@ func queueReceipts(batch *pgx.Batch, schema string, found func(*receipt), clause
 			if err := json.Unmarshal(columns, &r.columns); err != nil {
 				return fmt.Errorf("the row for %s in %s is damaged: %w", r.name, receiptsTable, err)
 			}
+			r.storedDatabase = r.database()
 			found(r)
 		}
 		return rows.Err()
 	})
+}
+
+// queueReceiptsOf puts the receipts of some shares in one schema into `found`. `locking` ends the statement.
+// Unless the tables are merged it also finds that of another database, which has no right to the table or has lost it.
+func queueReceiptsOf(batch *pgx.Batch, shares []share, merged bool, found map[tableName]*receipt, locking string) {
+	var tables, databases []string
+	for _, each := range shares {
+		tables, databases = append(tables, each.name.table), append(databases, each.database)
+	}
+	keep := func(r *receipt) {
+		// A merged table that was dropped leaves several.
+		if found[r.name] == nil || slices.Contains(shares, share{r.name, r.database()}) {
+			found[r.name] = r
+		}
+	}
+	if merged {
+		queueReceipts(batch, shares[0].name.schema, keep, "WHERE (table_name, source_database) IN (SELECT * FROM unnest($2::text[], $3::text[])) ORDER BY 1 "+locking, tables, databases)
+		return
+	}
+	queueReceipts(batch, shares[0].name.schema, keep, "WHERE table_name = ANY ($2) ORDER BY 1 "+locking, tables)
 }
 
 const (
@@ -89,14 +114,16 @@ const (
 // A new one is a plain INSERT, which fails if another transaction has claimed the table meanwhile.
 func (r *receipt) queueStore(batch *pgx.Batch, table uint32, hasRows string) {
 	statement := "INSERT INTO %s (%s) VALUES (%s)"
-	if r.stored {
-		statement = "UPDATE %s SET (%s) = (%s) WHERE table_name = $1::text"
-	}
 	columns, _ := json.Marshal(r.columns) // strings cannot fail
 	owner := r.holder.Owner
-	batch.Queue(fmt.Sprintf(statement, r.name.beside(receiptsTable), receiptColumns, fmt.Sprintf(receiptValues, hasRows)),
+	arguments := []any{
 		r.name.table, r.source.Schema, r.source.Name, r.outputs, owner.Checkpoint, owner.Key, owner.Server, owner.Database, r.holder.Replaced,
-		r.serial, r.watermark.Position, r.watermark.Passed, r.through, r.replay, r.pass, string(columns), table)
+		r.serial, r.watermark.Position, r.watermark.Passed, r.through, r.replay, r.pass, string(columns), table,
+	}
+	if r.stored {
+		statement, arguments = "UPDATE %s SET (%s) = (%s) WHERE table_name = $1::text AND source_database = $18", append(arguments, r.storedDatabase)
+	}
+	batch.Queue(fmt.Sprintf(statement, r.name.beside(receiptsTable), receiptColumns, fmt.Sprintf(receiptValues, hasRows)), arguments...)
 }
 
 // holdings has one owner's receipts, by their source tables. An expression in `table` may spread a source over several tables.
@@ -152,7 +179,8 @@ func handOver(held *receipt, foreign *sink.ForeignError) error {
 
 // releaseStatement is for a person to run. Any checkpoint may then claim the table.
 func (r *receipt) releaseStatement() string {
-	return fmt.Sprintf("UPDATE %s SET checkpoint = NULL WHERE table_name = %s", r.name.beside(receiptsTable), literal(r.name.table))
+	return fmt.Sprintf("UPDATE %s SET checkpoint = NULL WHERE table_name = %s AND source_database = %s",
+		r.name.beside(receiptsTable), literal(r.name.table), literal(r.storedDatabase))
 }
 
 // columnMarks has the columns that the output has written to a table, as opposed to those that are the user's.

@@ -131,7 +131,7 @@ func (w *tableWriter) reportRejected() {
 		return
 	}
 	first := w.rejected[0]
-	w.tx.output.rejectedRows.Incr(int64(len(w.rejected)), w.source.String())
+	w.tx.output.rejectedRows.Incr(int64(len(w.rejected)), w.source.Database, w.source.String())
 	w.tx.output.log.Warnf("%s: %s lacks %d changes that Postgres refused. They are in %s. The first is at %s: %s.",
-		w.source, w.table.name, len(w.rejected), w.schema.table(rejectedTable), first.row.position, first.reason)
+		w.subject(), w.table.name, len(w.rejected), w.schema.table(rejectedTable), first.row.position, first.reason)
 }

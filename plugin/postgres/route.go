@@ -39,6 +39,14 @@ func (r *route) sourceTable() link.Table {
 	return link.Table{Schema: r.source.Schema, Name: r.source.Name}
 }
 
+// share is one database's part of a table. That is the whole table, unless it is merged.
+type share struct {
+	name     tableName
+	database string
+}
+
+func (r *route) share() share { return share{r.name, r.source.Database} }
+
 type routedMessage struct {
 	message *service.Message
 	route   *route
@@ -52,7 +60,8 @@ type router struct {
 	maxTables int
 	parts     []*part
 	// byAsked and byName have the last part's routes, by settings.askedName and by the name in Postgres.
-	byAsked, byName map[tableName]*route
+	byAsked map[share]*route
+	byName  map[tableName]*route
 }
 
 // add also routes a message that a processor failed on, so that its table's watermark waits for it.
@@ -76,7 +85,7 @@ func (r *router) route(source *change.Table, message *service.Message) error {
 	if len(r.parts) == 0 || r.last().input != input {
 		r.startPart(input)
 	}
-	way := r.byAsked[asked]
+	way := r.byAsked[share{asked, source.Database}]
 	if way == nil || way.source != source {
 		way, err = r.routeFor(source, asked, message)
 	}
@@ -110,39 +119,44 @@ func (r *router) last() *part { return r.parts[len(r.parts)-1] }
 
 func (r *router) startPart(input link.Input) {
 	r.parts = append(r.parts, &part{input: input})
-	r.byAsked, r.byName = map[tableName]*route{}, map[tableName]*route{}
+	r.byAsked, r.byName = map[share]*route{}, map[tableName]*route{}
 }
 
 func (r *router) routeFor(source *change.Table, asked tableName, message *service.Message) (*route, error) {
-	way := r.byAsked[asked]
+	way := r.byAsked[share{asked, source.Database}]
 	if way == nil {
-		way = r.byName[r.settings.fit(asked)]
+		way = r.byName[r.settings.fit(source, asked)]
 	}
 	switch {
-	case way != nil && !isSameTable(way.source, source):
-		return nil, collision(way.name, way.source)
+	case way != nil && !r.settings.mayShare(way.source, source):
+		return nil, collision(way.name, way.source, source)
 	case way != nil && isKeptAlike(way.source, source):
 		return way, nil
 	case way != nil, len(r.last().routes) == r.maxTables:
 		r.startPart(r.last().input)
 	}
-	way = &route{source: source, name: r.settings.fit(asked), first: message, index: len(r.last().routes)}
+	way = &route{source: source, name: r.settings.fit(source, asked), first: message, index: len(r.last().routes)}
 	r.last().routes = append(r.last().routes, way)
-	r.byAsked[asked], r.byName[way.name] = way, way
+	r.byAsked[share{asked, source.Database}], r.byName[way.name] = way, way
 	return way, nil
 }
 
-func collision(name tableName, other *change.Table) error {
-	return fmt.Errorf("the name %s collides with that for %s in the database %s. Set schema or table so that each has its own", name, other, other.Database)
+func collision(name tableName, other, source *change.Table) error {
+	remedy := "Set schema or table so that each has its own"
+	if other.Schema == source.Schema && other.Name == source.Name {
+		remedy = separateOrMerge
+	}
+	return fmt.Errorf("the name %s collides with that for %s in the database %s. %s", name, other, other.Database, remedy)
 }
 
-func isSameTable(a, b *change.Table) bool {
-	return a.Name == b.Name && a.Schema == b.Schema && a.Database == b.Database
+// mayShare reports whether the rows of two sources may go to one table.
+func (s *settings) mayShare(a, b *change.Table) bool {
+	return a.Name == b.Name && a.Schema == b.Schema && (s.merge || a.Database == b.Database)
 }
 
 // isKeptAlike reports whether two descriptions of a table agree in all that a transaction decides once.
 func isKeptAlike(a, b *change.Table) bool {
 	first, second := a.Stream, b.Stream
 	first.Pass, second.Pass = "", ""
-	return first == second && slices.Equal(a.Key, b.Key)
+	return a.Database == b.Database && first == second && slices.Equal(a.Key, b.Key)
 }

@@ -21,6 +21,7 @@ const (
 	fieldWithoutKey      = "without_key"
 	fieldWithoutSnapshot = "without_snapshot"
 	fieldOnReject        = "on_reject"
+	fieldMergeDatabases  = "merge_databases"
 )
 
 // The values of mode. Claims store them.
@@ -45,7 +46,7 @@ func outputSpec() *service.ConfigSpec {
 		Fields(
 			dsnField(),
 			service.NewInterpolatedStringField(fieldSchema).Optional().
-				Description("The schema to write to. By default, the source's.").
+				Description("The schema to write to. By default, the source's; or `<database>__<schema>` if the input has `databases` and they are not merged.").
 				Example("public"),
 			service.NewInterpolatedStringField(fieldTable).Optional().
 				Description("The table to write to. By default, the source's. Each source table needs one of its own, so build the name from metadata.").
@@ -76,6 +77,8 @@ func outputSpec() *service.ConfigSpec {
 				"hold":        "Write nothing more until the cause is mended.",
 				"dead_letter": "Put its message into `_cdc_rejected`, in the table's schema, and write the rest of the batch.",
 			}).Default("hold").Description("What happens when Postgres refuses a row, as for a constraint."),
+			service.NewBoolField(fieldMergeDatabases).Default(false).
+				Description("Keep the rows of all databases in one table for each source table, with `_cdc_database` ahead of its key."),
 		)
 }
 
@@ -86,8 +89,8 @@ type settings struct {
 	// templates has the text of those that are set, by field.
 	templates map[string]string
 
-	mode, withoutKey                                  string
-	softDeletes, snakeCase, createPartial, deadLetter bool
+	mode, withoutKey                                         string
+	softDeletes, snakeCase, createPartial, deadLetter, merge bool
 }
 
 func parseSettings(parsed *service.ParsedConfig) (*settings, error) {
@@ -104,6 +107,7 @@ func parseSettings(parsed *service.ParsedConfig) (*settings, error) {
 		snakeCase:     chosen(fieldNames, "source", "snake_case"),
 		createPartial: chosen(fieldWithoutSnapshot, "reject", "create"),
 		deadLetter:    chosen(fieldOnReject, "hold", "dead_letter"),
+		merge:         fields.Bool(fieldMergeDatabases),
 	}
 	if s.softDeletes && s.mode != modeReplica {
 		fields.Check(fmt.Errorf("soft is for mode: replica; mode: %s keeps deleted rows anyway", s.mode), fieldDeletes)
@@ -153,9 +157,12 @@ func (s *settings) askedName(source *change.Table, message *service.Message) (na
 }
 
 // fit returns the name in Postgres for that of askedName.
-func (s *settings) fit(asked tableName) tableName {
+func (s *settings) fit(source *change.Table, asked tableName) tableName {
 	if s.schema == nil {
 		asked.schema = s.style(asked.schema)
+	}
+	if s.schema == nil && source.Stream.ManyDatabases && !s.merge {
+		asked.schema = schemaInDatabase(source.Database, asked.schema)
 	}
 	if s.table == nil {
 		asked.table = s.style(asked.table)

@@ -79,7 +79,7 @@ func (w *tableWriter) endSnapshot(ctx context.Context, end *row) error {
 	if err != nil {
 		return err
 	}
-	w.tx.output.log.Infof("%s: the snapshot is complete. Removing %d rows from %s that the source does not have.", w.source, removed, w.table.name)
+	w.tx.output.log.Infof("%s: the snapshot is complete. Removing %d rows from %s that the source does not have.", w.subject(), removed, w.table.name)
 	if !w.keepsReceipt() {
 		// Nothing then tells which columns the snapshot's earlier batches had.
 		return nil
@@ -98,7 +98,7 @@ func (w *tableWriter) unwritten(end *row) string {
 	if (w.tx.part.input == nil || !w.keepsReceipt()) && end.shape.source.Stream.FromSnapshot && !w.isKeyless() {
 		condition += " OR " + storedPosition + " > " + literal(end.position)
 	}
-	return "(" + condition + ")"
+	return w.isOfDatabase() + " AND (" + condition + ")"
 }
 
 // sweepRows is the sweep of a replica, with a key or without.
@@ -146,13 +146,13 @@ func (w *tableWriter) clearColumns(ctx context.Context, end *row) error {
 	if stale == nil {
 		return nil
 	}
-	condition := "(" + strings.Join(filled, " OR ") + ")"
+	condition := w.isOfDatabase() + " AND (" + strings.Join(filled, " OR ") + ")"
 	if w.claim.Mode == modeSCD2 {
 		condition += " AND " + validToColumn + " IS NULL"
 	}
 	cleared, err := w.execAll(ctx, fmt.Sprintf("UPDATE %s SET %s WHERE %s", w.table.name, strings.Join(assignments, ", "), condition))
 	if cleared > 0 {
-		w.tx.output.log.Infof("%s: the snapshot lacks %s. Clearing the old values in %d rows of %s.", w.source, quoteAll(stale), cleared, w.table.name)
+		w.tx.output.log.Infof("%s: the snapshot lacks %s. Clearing the old values in %d rows of %s.", w.subject(), quoteAll(stale), cleared, w.table.name)
 	}
 	return err
 }

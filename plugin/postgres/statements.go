@@ -26,6 +26,13 @@ var ownPosition = ownColumn{positionColumn, `text COLLATE "C"`, func(r *row) str
 
 // ownColumns returns those that the table has, or is to get.
 func (w *tableWriter) ownColumns() []ownColumn {
+	if w.claim.Merged {
+		return append([]ownColumn{ownDatabase}, w.layoutColumns()...)
+	}
+	return w.layoutColumns()
+}
+
+func (w *tableWriter) layoutColumns() []ownColumn {
 	switch {
 	case w.claim.Mode == modeHistory:
 		return historyColumns
@@ -70,7 +77,7 @@ func (w *tableWriter) bind(g *group) (bindings []binding) {
 	}
 	for _, own := range w.ownColumns() {
 		if c, found := w.table.columns[own.name]; found {
-			inKey := own.name == positionColumn && w.claim.Mode == modeHistory
+			inKey := own.name == databaseColumn || own.name == positionColumn && w.claim.Mode == modeHistory
 			bindings = append(bindings, binding{field: field{name: own.name, key: inKey}, column: c, own: own.value})
 		}
 	}

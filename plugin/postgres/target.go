@@ -108,10 +108,20 @@ type claim struct {
 	Key []string `json:"key,omitzero"`
 	// Keyless tells that the source had no key when the table was claimed.
 	Keyless bool `json:"keyless,omitempty"`
+	// Merged tells that the table is for every database. Database is then empty.
+	Merged bool `json:"merged,omitempty"`
 }
 
-func newClaim(source *change.Table, mode string, created bool) claim {
-	return claim{source.Database, source.Schema, source.Name, mode, created, append([]string{}, source.Key...), len(source.Key) == 0}
+func newClaim(source *change.Table, mode string, created, merged bool) claim {
+	c := claim{Schema: source.Schema, Table: source.Name, Mode: mode, Created: created, Key: append([]string{}, source.Key...), Keyless: len(source.Key) == 0, Merged: merged}
+	if !merged {
+		c.Database = source.Database
+	}
+	return c
+}
+
+func (c claim) isFor(source *change.Table) bool {
+	return (c.Merged || c.Database == source.Database) && c.Schema == source.Schema && c.Table == source.Name
 }
 
 // storedClaim returns the zero claim for a table that has none.
@@ -126,9 +136,20 @@ func (t *target) storedClaim() (stored claim, _ error) {
 }
 
 // check keeps two sources out of one table, where they would overwrite and sweep away each other's rows.
-func (c claim) check(name tableName, source *change.Table, mode string) error {
+func (c claim) check(name tableName, source *change.Table, mode string, merge bool) error {
 	switch {
-	case c.Database != source.Database, c.Schema != source.Schema, c.Table != source.Name:
+	case c.Merged && (c.Schema != source.Schema || c.Table != source.Name):
+		return fmt.Errorf("the name %s collides: that table is the %s of %s.%s in several databases. Set schema or table so that each has its own; "+
+			"or, if the source was renamed, run COMMENT ON COLUMN %[1]s.%[5]s IS NULL", name, c.Mode, c.Schema, c.Table, positionColumn)
+	case c.Merged && !merge:
+		return fmt.Errorf("the name %s collides: that table has the rows of several databases. Set merge_databases: true, or set schema or table", name)
+	case !c.Merged && merge:
+		return fmt.Errorf("the name %s collides: that table is for the database %s alone, and merge_databases needs another key. "+
+			"Rename that table, or set schema or table, and take a snapshot", name, c.Database)
+	case !c.Merged && c.Database != source.Database && c.Schema == source.Schema && c.Table == source.Name:
+		return fmt.Errorf("the name %s collides: that table is the %s of %s in the database %s. %s. If the database was renamed, run COMMENT ON COLUMN %[1]s.%[6]s IS NULL",
+			name, c.Mode, source, c.Database, separateOrMerge, positionColumn)
+	case !c.isFor(source):
 		return fmt.Errorf("the name %s collides: that table is the %s of %s.%s in the database %s. Set schema or table so that each has its own; "+
 			"or, if the source was renamed, run COMMENT ON COLUMN %s.%s IS NULL", name, c.Mode, c.Schema, c.Table, c.Database, name, positionColumn)
 	case c.Mode != mode:

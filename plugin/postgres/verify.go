@@ -92,8 +92,7 @@ func (c *storedCopy) findPlaces(ctx context.Context, tx pgx.Tx) error {
 		}
 		// A processor may lead the rows elsewhere, and the name may then be another source's.
 		claim, _ := p.table.storedClaim()
-		isOurs := claim.Database == c.source.Database && claim.Schema == c.source.Schema && claim.Table == c.source.Name
-		if !isOurs || c.placeNamed(name) != nil {
+		if !claim.isFor(&c.source) || c.placeNamed(name) != nil {
 			continue
 		}
 		if err := c.add(p); err != nil {
@@ -157,7 +156,7 @@ func (c *storedCopy) placeFor(ctx context.Context, source *change.Table, message
 	if known := c.asked[asked]; known != nil || err != nil {
 		return known, err
 	}
-	name := c.inspector.settings.fit(asked)
+	name := c.inspector.settings.fit(source, asked)
 	if c.placeNamed(name) == nil {
 		err = c.inTransaction(ctx, func(tx pgx.Tx) error {
 			p, err := loadPlace(ctx, tx, name)

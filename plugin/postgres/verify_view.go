@@ -112,7 +112,7 @@ func (c *storedCopy) assumeColumns(table *target) error {
 }
 
 // selectCurrent gives the copy's columns, and then whether the output has never written the row.
-func (p *place) selectCurrent(columns []replica.Column) string {
+func (p *place) selectCurrent(columns []replica.Column, database string) string {
 	var list []string
 	for _, column := range columns {
 		if p.table.has(column.Name) {
@@ -125,6 +125,9 @@ func (p *place) selectCurrent(columns []replica.Column) string {
 	if p.table.has(positionColumn) {
 		isForeign = positionColumn + " IS NULL"
 	}
+	if p.table.has(databaseColumn) {
+		conditions = append(conditions, databaseColumn+" = "+literal(database))
+	}
 	for _, ended := range []string{deletedAtColumn, validToColumn} {
 		if p.table.has(ended) {
 			conditions = append(conditions, ended+" IS NULL")
@@ -136,7 +139,7 @@ func (p *place) selectCurrent(columns []replica.Column) string {
 func (v *storedView) scan(ctx context.Context, p *place, visit func(replica.Row) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	result := v.tx.Conn().PgConn().ExecParams(ctx, p.selectCurrent(v.copy.columns), nil, nil, nil, nil)
+	result := v.tx.Conn().PgConn().ExecParams(ctx, p.selectCurrent(v.copy.columns, v.copy.source.Database), nil, nil, nil, nil)
 	row := replica.Row{Place: p.label, Values: make([]change.Value, len(p.types))}
 	for result.NextRow() {
 		texts := result.Values()

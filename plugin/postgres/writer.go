@@ -64,13 +64,16 @@ func (t *transaction) onlySource() *change.Table {
 // newWriter refuses a table that the rows must not go to. It writes nothing.
 func (t *transaction) newWriter(ctx context.Context, way *route, o *opening) (*tableWriter, error) {
 	w := &tableWriter{
-		tx: t, settings: t.output.settings, source: way.source, record: t.output.recordFor(t.part, way.name),
+		tx: t, settings: t.output.settings, source: way.source, record: t.output.recordFor(t.part, way),
 		table: t.output.catalog.targets[way.name], schema: t.output.catalog.schemas[way.name.schema],
 	}
 	// The input learns from the receipts that a table was dropped. Without it, the table has lost its snapshot.
 	snapshotAhead := way.source.Stream.FromSnapshot && (t.part.input != nil && (w.schema.hasReceipts || w.schema.mayCreate) || !w.record.written)
 	var err error
 	w.claim, err = claimTable(w.settings, w.table, way.source, snapshotAhead)
+	if err == nil && w.keepsReceipt() && o.receipts[way.name] == nil {
+		err = checkJoin(w.settings, w.claim, w.table, way.source)
+	}
 	if err != nil {
 		return nil, sink.Refuse(way.source, "", err)
 	}
@@ -85,6 +88,9 @@ func (t *transaction) newWriter(ctx context.Context, way *route, o *opening) (*t
 	}
 	return w, w.takeReceipt(ctx, way, o.receipts[way.name])
 }
+
+const noSnapshot = "no snapshot is on its way, so it would hold only the rows that change from now on. " +
+	"Set start_from: snapshot on the input, or if it has run before, run connect mssql-cdc reset --to snapshot; or set without_snapshot: create"
 
 // claimTable returns the claim under which a source's rows go to a table, or why they cannot.
 func claimTable(s *settings, table *target, source *change.Table, snapshotAhead bool) (claim, error) {
@@ -101,13 +107,12 @@ func claimTable(s *settings, table *target, source *change.Table, snapshotAhead 
 		if mode == modeSCD2 && stored.Mode == modeReplica && stored.Keyless {
 			mode = modeReplica
 		}
-		return stored, stored.check(table.name, source, mode)
+		return stored, stored.check(table.name, source, mode, s.merge)
 	}
 	if !table.exists() && mode != modeHistory && !s.createPartial && !snapshotAhead {
-		return stored, fmt.Errorf("%s does not exist and no snapshot is on its way, so it would hold only the rows that change from now on. "+
-			"Set start_from: snapshot on the input, or if it has run before, run connect mssql-cdc reset --to snapshot; or set without_snapshot: create", table.name)
+		return stored, fmt.Errorf("%s does not exist and %s", table.name, noSnapshot)
 	}
-	return newClaim(source, mode, !table.exists()), nil
+	return newClaim(source, mode, !table.exists(), s.merge), table.checkMerging(s.merge)
 }
 
 // takeReceipt makes the receipt that the commit will store out of the one that is there, which may be nil.
@@ -134,6 +139,10 @@ func (w *tableWriter) takeReceipt(ctx context.Context, way *route, held *receipt
 			return sink.Fail(w.source, "", err)
 		}
 	}
+	if w.claim.Merged {
+		// Also messages that have lost their input need a receipt for each database.
+		next.holder.Owner.Database = w.source.Database
+	}
 	if held.intact && next.holder.Owner.Checkpoint == held.holder.Owner.Checkpoint {
 		return nil
 	}
@@ -153,7 +162,7 @@ func (w *tableWriter) takeReceipt(ctx context.Context, way *route, held *receipt
 func (w *tableWriter) firstMarks() columnMarks {
 	marks := columnMarks{}
 	for name, c := range w.table.columns {
-		if w.claim.Created && c.number < w.table.columns[positionColumn].number {
+		if w.claim.Created && name != databaseColumn && c.number < w.table.columns[positionColumn].number {
 			marks[name] = columnMark{}
 		}
 	}
@@ -188,7 +197,8 @@ func (w *tableWriter) begin(ctx context.Context) error {
 	}
 	if w.inherits && w.claim.Mode != modeHistory {
 		// They may be higher than this checkpoint's, and the snapshot's end would then leave their rows.
-		if err := w.tx.exec(ctx, fmt.Sprintf("UPDATE %s SET %s = NULL WHERE %[2]s IS NOT NULL", w.table.name, positionColumn)); err != nil {
+		forget := fmt.Sprintf("UPDATE %s SET %s = NULL WHERE %[2]s IS NOT NULL AND %s", w.table.name, positionColumn, w.isOfDatabase())
+		if err := w.tx.exec(ctx, forget); err != nil {
 			return w.failure(nil, err)
 		}
 	}
@@ -315,6 +325,8 @@ func (w *tableWriter) queueReceipt(held int64) {
 	switch {
 	case w.claim.Mode == modeHistory:
 		hasRows = "false"
+	case !r.hasRows && w.claim.Merged:
+		hasRows = hasRowsOf(w.table.name, literal(w.source.Database))
 	case !r.hasRows:
 		hasRows = "EXISTS (SELECT FROM " + w.table.name.String() + ")"
 	}

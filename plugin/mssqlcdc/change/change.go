@@ -35,6 +35,7 @@ func (op Op) IsNotice() bool {
 
 // The metadata keys of a message.
 const (
+	MetaDatabase        = "database"
 	MetaDatabaseSchema  = "database_schema"
 	MetaTable           = "table"
 	MetaOperation       = "operation"
