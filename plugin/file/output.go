@@ -119,6 +119,7 @@ func (o *output) Check(_ context.Context, _ link.Owner, tables []change.Table) (
 		info, _ := json.Marshal(table) // strings, numbers and booleans cannot fail
 		sample := service.NewMessage(nil)
 		sample.MetaSet(change.MetaTableInfo, string(info))
+		sample.MetaSet(change.MetaDatabase, table.Database)
 		sample.MetaSet(change.MetaDatabaseSchema, table.Schema)
 		sample.MetaSet(change.MetaTable, table.Name)
 		sample.MetaSet(change.MetaOperation, string(change.Insert))

@@ -53,10 +53,15 @@ type ownerFiles struct {
 	log        *service.Logger
 	warnUnseen func()
 
-	// mu guards checked, which is keyed by the file's key.
+	// mu guards checked, which is keyed by the file's key, and epochs.
 	mu      sync.Mutex
 	checked map[string]checkedClaim
+	// epochs has the highest that has come. A batch of a lower one is late, or is sent again.
+	epochs map[writerKey]string
 }
+
+// writerKey is an owner file's key, and a checkpoint that writes beside it.
+type writerKey struct{ key, checkpoint string }
 
 type checkedClaim struct {
 	claim claim
@@ -65,7 +70,7 @@ type checkedClaim struct {
 
 func newOwnerFiles(b *bucket, prefix string, f format, log *service.Logger) *ownerFiles {
 	name := "_owner-" + f.name
-	return &ownerFiles{bucket: b, prefix: prefix, name: name, log: log, checked: map[string]checkedClaim{}, warnUnseen: sync.OnceFunc(func() {
+	return &ownerFiles{bucket: b, prefix: prefix, name: name, log: log, checked: map[string]checkedClaim{}, epochs: map[writerKey]string{}, warnUnseen: sync.OnceFunc(func() {
 		log.Warnf("The login may not read or write a table's %s file, so a second pipeline that writes to the same folder goes unnoticed. "+
 			"Grant s3:GetObject and s3:PutObject on %s.", name, b.url(path.Join(prefix, "*", name)))
 	})}
@@ -82,6 +87,9 @@ func (f *ownerFiles) admit(ctx context.Context, o *object) error {
 	}
 	key, own := f.keyOf(o.table), claimOf(o.input.Owner(), o.lastPosition)
 	f.mu.Lock()
+	writer := writerKey{key, own.Checkpoint}
+	own.Epoch = max(own.Epoch, f.epochs[writer])
+	f.epochs[writer] = own.Epoch
 	known := f.checked[key]
 	f.mu.Unlock()
 	if known.claim == own && time.Now().Before(known.until) {
@@ -126,7 +134,10 @@ func (f *ownerFiles) claimFolder(ctx context.Context, o *object, own claim) erro
 			return err
 		}
 	}
-	own.Epoch = max(own.Epoch, held.Epoch)
+	if own.Epoch < held.Epoch {
+		return sink.Refuse(o.table, "", fmt.Errorf("%s has rows at higher positions than this checkpoint has reached, as after a lost or restored cache, "+
+			"so queries would prefer them to the new ones; move that folder away, or choose another %s", f.bucket.url(folderOf(f.prefix, o.table)), fieldPrefix))
+	}
 	if own == *held {
 		return nil
 	}
@@ -140,11 +151,7 @@ func (f *ownerFiles) checkTakeover(ctx context.Context, o *object, held, own cla
 	if err := f.refuseForeign(ctx, o.table, held, sink.Claimant{Owner: own.owner(), IsReading: o.input.IsReading}); err != nil {
 		return err
 	}
-	if own.Epoch < held.Epoch {
-		return sink.Refuse(o.table, "", fmt.Errorf("%s has rows of an earlier checkpoint at higher positions, so queries would prefer them to the new ones; "+
-			"move that folder away, or choose another %s", f.bucket.url(folderOf(f.prefix, o.table)), fieldPrefix))
-	}
-	if !o.table.Stream.FromSnapshot {
+	if !o.table.Stream.FromSnapshot && own.Epoch >= held.Epoch {
 		f.log.Warnf("%s: a new checkpoint goes on in its folder without a snapshot, so changes may be missing between the old one's and these.", o.table)
 	}
 	return nil

@@ -70,13 +70,18 @@ func TestOwners(t *testing.T) {
 		require.NoError(t, err, "another format has other readers")
 	})
 
-	t.Run("a new checkpoint does not write below the rows of the old", func(t *testing.T) {
+	t.Run("a new or a restored checkpoint does not write below the rows of the old", func(t *testing.T) {
+		out, err := outputtest.Open(t, outputName, "bucket: lake, "+in("b"))
+		require.NoError(t, err)
+		// The last batch has been overtaken.
 		for _, position := range []string{"00001", "00011", "00002"} {
-			_, err := writeAs(t, first, in("b"), position)
+			_, err = out.Write(service.MessageBatch{first.Message(tableOf("t"), fmt.Sprintf(`{"op":"insert","position":%q,"key":{},"after":{}}`, position))})
 			require.NoError(t, err)
 		}
-		_, err := writeAs(t, outputtest.NewInput("second"), in("b"), "00009")
-		require.ErrorContains(t, err, "at higher positions")
+		for _, input := range []*outputtest.Input{first, outputtest.NewInput("second")} {
+			_, err = writeAs(t, input, in("b"), "00009")
+			require.ErrorContains(t, err, "at higher positions")
+		}
 	})
 
 	t.Run("a login that may only write goes on, and is warned", func(t *testing.T) {
