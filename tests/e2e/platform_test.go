@@ -43,6 +43,25 @@ func TestInstanceWithoutAStartIsWaitedFor(t *testing.T) {
 	})
 }
 
+func TestRunWithAnEndWaitsForAnInstanceWithoutAStart(t *testing.T) {
+	t.Parallel()
+	s := harness.Start(t, standin.Options{NullStartLSN: true})
+	s.Table(harness.ChangeTable, "t", idAndValue)
+	s.Commit("INSERT t VALUES (1, 'a')")
+	pipeline := s.Pipeline(nil)
+	pipeline.Drain()
+	s.Commit("INSERT t VALUES (2, 'b')")
+	end := s.MaxLSN()
+	s.Disable("t", "dbo_t")
+	s.Enable(harness.ChangeTable, "t", "dbo_t")
+
+	run := pipeline.With(settings{"stop_at": end}).Start(nil)
+	run.AwaitLog("dbo_t: waiting for the capture job")
+	run.AwaitStart()
+	s.Capture()
+	assert.Contains(t, run.Stopped(), "changes may be lost", "row 2 lies below stop_at, and is gone")
+}
+
 func serverWithLogInUTC(t *testing.T, sessions string) *harness.Server {
 	zone, err := time.LoadLocation(sessions)
 	require.NoError(t, err)

@@ -43,9 +43,10 @@ type subject struct {
 type refusals struct {
 	count int
 	last  time.Time
-	// position and rows are how far the table had got by then.
-	position lsn.Position
-	rows     int64
+	// position and rows are how far the table had got by then, and readUntil is when its last finished read of rows had ended.
+	position  lsn.Position
+	rows      int64
+	readUntil time.Time
 }
 
 func newFailures(log logging.Logger) *failures {
@@ -60,6 +61,11 @@ func (f *failures) count(err error, state checkpoint.State) error {
 	// After one failure that is expected, the next session usually goes on, or finds and says the cause.
 	f.logf = f.log.Debugf
 	if f.inARow > 1 {
+		f.logf = f.log.Warnf
+	}
+	read, ofATable := errors.AsType[*batch.ReadError](err)
+	// Changes can flow between a snapshot's failures, so that each of them counts as the first.
+	if ofATable && read.Snapshot && errors.Is(err, window.ErrMoved) {
 		f.logf = f.log.Warnf
 	}
 	limit := maxRefusals
@@ -96,7 +102,7 @@ func (f *failures) countRefusal(err error, state checkpoint.State) int {
 			entry := state.Tables[read.Table.Entry]
 			now.position = entry.Position
 			if entry.Snapshot != nil {
-				now.rows = entry.Snapshot.Rows
+				now.rows, now.readUntil = entry.Snapshot.Rows, entry.AheadUntil
 			}
 		}
 	}
@@ -104,14 +110,15 @@ func (f *failures) countRefusal(err error, state checkpoint.State) int {
 	var passed bool
 	switch {
 	case about.snapshot:
-		passed = now.rows > before.rows
+		// A reload counts its rows from 0, so it must not inherit the failures of a snapshot that got through.
+		passed = now.rows > before.rows || now.readUntil.After(before.readUntil)
 	case about.table != "":
 		passed = before.position.Less(now.position)
 	default:
 		passed = now.last.Sub(before.last) > healthySession
 	}
 	if !passed {
-		now.count, now.rows = before.count, max(now.rows, before.rows)
+		now.count, now.rows, now.readUntil = before.count, max(now.rows, before.rows), before.readUntil
 	}
 	now.count++
 	f.refusals[about] = now

@@ -23,6 +23,7 @@ func TestErrorStopsTheInputOnlyIfWhatFailedGetsNoFurther(t *testing.T) {
 	move := func(table int) func(checkpoint.State) {
 		return func(s checkpoint.State) { s.Tables[table].Position.LSN = s.Tables[table].Position.LSN.Next() }
 	}
+	finishSnapshot := func(s checkpoint.State) { s.Tables[0].AheadUntil = s.Tables[0].AheadUntil.Add(time.Hour) }
 	const never = 0
 	for name, c := range map[string]struct {
 		err     error
@@ -34,6 +35,7 @@ func TestErrorStopsTheInputOnlyIfWhatFailedGetsNoFurther(t *testing.T) {
 		"changes, which get further":         {bad.ChangesError(refused), move(0), never},
 		"rows, while the changes move":       {bad.SnapshotError(refused), move(0), maxRefusals},
 		"rows, which get further":            {bad.SnapshotError(refused), func(s checkpoint.State) { s.Tables[0].Snapshot.Rows++ }, never},
+		"rows, once in each reload":          {bad.SnapshotError(refused), finishSnapshot, never},
 		"no table, at once":                  {refused, move(0), maxRefusals},
 		"no table, now and then":             {refused, func(checkpoint.State) { time.Sleep(2 * healthySession) }, never},
 		"a migration":                        {bad.ChangesError(sqlserver.ErrSchemaChanged), move(1), maxChanges},
@@ -71,4 +73,12 @@ func TestKeylessPassThatAlwaysFailsAtTheSameRowStopsTheInput(t *testing.T) {
 		last = f.count(err, checkpoint.State{Tables: []checkpoint.Table{{Snapshot: &checkpoint.Snapshot{Rows: rows}}}})
 	}
 	assert.True(t, stop.Is(last))
+}
+
+func TestSnapshotOnAServerThatIsBehindIsNeverQuiet(t *testing.T) {
+	var log fake.Log
+	f, err := newFailures(&log), (&batch.Table{Source: fake.Source("t", 1)}).SnapshotError(window.ErrMoved)
+	assert.False(t, stop.Is(f.count(err, checkpoint.State{})))
+	f.report(err, time.Second)
+	assert.Contains(t, log.Take(), "warn: ")
 }

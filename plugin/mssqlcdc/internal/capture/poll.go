@@ -69,8 +69,10 @@ func (p *poller) run(ctx context.Context) error {
 			}
 		}
 
-		finished, idle := last.Less(p.next) && !head.LSN.Less(last), p.next == from
-		waitsForCapture := idle && !p.policy.StopAt.IsZero() && head.LSN.Less(p.next)
+		// A table without a start may turn out to have a gap below stop_at.
+		allReady := len(p.plan.Unready) == 0
+		finished, idle := allReady && last.Less(p.next) && !head.LSN.Less(last), p.next == from
+		waitsForCapture := idle && !p.policy.StopAt.IsZero() && (head.LSN.Less(p.next) || !allReady)
 		switch {
 		case finished:
 			return p.finish(ctx)
