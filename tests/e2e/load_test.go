@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -11,6 +12,9 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/harness"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin"
 )
+
+// byTheClock matches the requests of the lock and the monitor, of which a slow machine sees more.
+var byTheClock = regexp.MustCompile(`APPLOCK_MODE|SYSDATETIMEOFFSET|modify_date|;\nSELECT v\.i, |ORDER BY start_lsn DESC\) AS m`)
 
 func TestRoundTripsGrowWithNeitherTablesNorTransactions(t *testing.T) {
 	t.Parallel()
@@ -25,7 +29,7 @@ func TestRoundTripsGrowWithNeitherTablesNorTransactions(t *testing.T) {
 	s.OnRequest(func(request standin.Request) standin.Fault {
 		// Each table is described once, at start.
 		describes := strings.Contains(request.Text, "SELECT TOP (0)") && !strings.Contains(request.Text, "fn_cdc_get_min_lsn")
-		if !describes && !strings.Contains(request.Text, "sp_cdc_get_captured_columns") {
+		if !describes && !strings.Contains(request.Text, "sp_cdc_get_captured_columns") && !byTheClock.MatchString(request.Text) {
 			requests.Add(1)
 		}
 		return standin.Fault{}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -179,13 +180,15 @@ func TestOddNamesInOutputs(t *testing.T) {
 	require.Len(t, records, 3)
 	assert.Equal(t, harness.Row{"name" + odd: `"a"`, "id" + odd: "1"}, harness.ParseRow(records[0].Key))
 
-	require.NotEmpty(t, store.Keys())
-	folders := strings.Split(store.Keys()[0], "/")
+	keys := store.Keys()
+	object := slices.IndexFunc(keys, func(key string) bool { return strings.HasSuffix(key, ".parquet") })
+	require.GreaterOrEqual(t, object, 0, keys)
+	folders := strings.Split(keys[object], "/")
 	require.Len(t, folders, 5)
 	for i, word := range []string{"db", "schema", "table"} {
 		name, err := url.PathUnescape(folders[i])
 		require.NoError(t, err)
 		assert.Equal(t, word+odd, name)
 	}
-	assert.Equal(t, "name"+odd, parquet.NewReader(bytes.NewReader(store.Read(store.Keys()[0]))).Schema().Fields()[0].Name())
+	assert.Equal(t, "name"+odd, parquet.NewReader(bytes.NewReader(store.Read(keys[object]))).Schema().Fields()[0].Name())
 }

@@ -39,6 +39,8 @@ type Session struct {
 	knownViews      map[*table]store.Index
 	knownObjects    []*table
 	viewsIn         catalogs
+	// countedIn is the state whose row counts knownViews has.
+	countedIn view
 
 	// These last for one statement.
 	viewRows map[*table]store.Index

@@ -21,7 +21,7 @@ var systemViews = []systemView{
 	{databasesView, (*Session).listDatabases, true},
 	{recoveryView, (*Session).listRecoveryStatus, true},
 	{scansView, (*Session).listScans, true},
-	{partitionsView, (*Session).listPartitions, true},
+	{partitionsView, (*Session).listPartitions, false},
 	{schemasView, (*Session).listSchemas, false},
 	{tablesView, (*Session).listTables, false},
 	{objectsView, (*Session).listObjects, false},
@@ -66,6 +66,14 @@ func (s *Session) forgetStaleViews() {
 
 func (s *Session) rowsOf(v systemView) store.Index {
 	s.forgetStaleViews()
+	// Row counts change only with the committed state. Listing them for each statement would make describing every table quadratic.
+	if v.table == partitionsView && (s.tx != nil || s.countedIn != s.view) {
+		delete(s.knownViews, partitionsView)
+		s.countedIn = view{}
+		if s.tx == nil {
+			s.countedIn = s.view
+		}
+	}
 	known := s.knownViews
 	if v.volatile {
 		known = s.viewRows
