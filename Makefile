@@ -2,6 +2,9 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)'
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 GOLANGCI_LINT := bin/golangci-lint-v2.12.2
+BENTO_VERSION ?= v1.20.0
+# Packages of Bento's public/components, such as sql or snowflake, or all.
+BENTO_COMPONENTS ?= io pure
 FUZZTIME ?= 20s
 # The race detector needs a C compiler. Without one the tests run, but say that it is off.
 RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
@@ -9,7 +12,7 @@ RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 # No test may look for cloud credentials at a metadata address.
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: build demo test soak fuzz test-sqlserver lint bench docs dist clean
+.PHONY: build demo test soak fuzz test-sqlserver lint bench docs dist bento clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/connect ./tests/standin/cmd/standin
@@ -56,14 +59,19 @@ docs:
 dist:
 	@set -e; for platform in $(PLATFORMS); do \
 		name=connect-$(VERSION)-$${platform%/*}-$${platform#*/}; \
-		rm -rf dist/$$name; mkdir -p dist/$$name/config; \
+		rm -rf dist/$$name; \
+		go run ./tools/manual dist/$$name; \
 		GOOS=$${platform%/*} GOARCH=$${platform#*/} $(BUILD) -trimpath -o dist/$$name/ ./cmd/connect; \
-		cp -R README.md CHANGELOG.md LICENSE docs dist/$$name; \
-		cp -R config/examples dist/$$name/config; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; \
 		rm -rf dist/$$name; \
 		echo dist/$$name.tar.gz; \
 	done
+
+# Writes the module dist/bento, and builds bin/bento from it.
+bento:
+	rm -rf dist/bento
+	go run ./tools/bento dist/bento $(BENTO_VERSION) $(BENTO_COMPONENTS)
+	cd dist/bento && go mod tidy && go build -o '$(CURDIR)/bin/' ./cmd/bento
 
 clean:
 	rm -rf bin dist

@@ -20,9 +20,6 @@ import (
 // shutdownTime bounds the shutdown after a stop, which a stuck output could hold up for ever.
 const shutdownTime = 5 * time.Second
 
-// version is set by the Makefile.
-var version = "dev"
-
 func main() { os.Exit(run()) }
 
 func run() int {
@@ -39,7 +36,7 @@ func run() int {
 		code, err := service.RunCLIToCode(ctx,
 			service.CLIOptSetBinaryName("connect"),
 			service.CLIOptSetProductName("connect"),
-			service.CLIOptSetVersion(version, ""),
+			service.CLIOptSetVersion(buildVersion(), ""),
 			service.CLIOptSetMainSchemaFrom(configSchema),
 			service.CLIOptAddCommand(command.New()),
 			service.CLIOptCustomRunFlags(nil, func(c *cli.Context) error {
@@ -47,6 +44,7 @@ func run() int {
 				hooks.OnCommand(c)
 				return nil
 			}),
+			service.CLIOptSetEnvVarLookup(hooks.LookUp),
 			service.CLIOptOnConfigParse(hooks.OnConfig),
 			service.CLIOptOnStreamStart(hooks.OnStart),
 		)
@@ -89,7 +87,7 @@ func reportStops(c *cli.Context, stops chan<- mssqlcdc.Stop) {
 
 // configSchema moves the HTTP server to loopback, since by default it asks for no password.
 func configSchema() *service.ConfigSchema {
-	schema := service.GlobalEnvironment().FullConfigSchema(version, "")
+	schema := service.GlobalEnvironment().FullConfigSchema(buildVersion(), "")
 	schema.SetFieldDefault("127.0.0.1:4195", "http", "address")
 	return schema
 }

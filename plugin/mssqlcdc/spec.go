@@ -49,13 +49,17 @@ var (
 )
 
 func init() {
-	service.MustRegisterBatchInput("mssql_cdc", spec(), func(conf *service.ParsedConfig, resources *service.Resources) (service.BatchInput, error) {
+	// Bento lacks MustRegisterBatchInput.
+	err := service.RegisterBatchInput("mssql_cdc", spec(), func(conf *service.ParsedConfig, resources *service.Resources) (service.BatchInput, error) {
 		settings, err := parseSettings(conf)
 		if err != nil {
 			return nil, err
 		}
 		return newInput(settings, resources), nil
 	})
+	if err != nil {
+		panic(err)
+	}
 }
 
 func spec() *service.ConfigSpec {

@@ -130,6 +130,9 @@ func runEveryCommand(t *testing.T, sent *requestLog) {
 		}
 		code, printed := command(t, nil, "init", s.ReaderURL())
 		require.Zero(t, code, printed)
+		s.Exec("ALTER ROLE db_owner ADD MEMBER reader")
+		code, printed = commandOn(t, pipeline, "setup")
+		require.Zero(t, code, printed)
 	}
 }
 

@@ -124,6 +124,8 @@ func (l *requestLog) await(t *testing.T, topic string) {
 var statementTopics = []struct{ name, pattern string }{
 	{"manage-create", `sp_cdc_enable_table`},
 	{"manage-drop", `sp_cdc_disable_table`},
+	{"setup-tables", `is_tracked_by_cdc = 0`},
+	{"setup-columns", `TYPE_NAME\(system_type_id\), max_length`},
 	{"try-condition", `TOP \(0\) 1 FROM`},
 	{"last-idle-scan", `dm_cdc_log_scan_sessions`},
 	{"lock-take", `sp_getapplock`},

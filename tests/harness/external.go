@@ -75,7 +75,7 @@ func parseAddress(dsn string) (url.URL, error) {
 }
 
 func inDatabase(address url.URL, database string) string {
-	address.RawQuery = strings.TrimSuffix("database="+database+"&"+address.RawQuery, "&")
+	address.RawQuery = strings.TrimSuffix("database="+url.QueryEscape(database)+"&"+address.RawQuery, "&")
 	return address.String()
 }
 

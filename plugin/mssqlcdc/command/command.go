@@ -38,7 +38,8 @@ func New() *cli.Command {
 			return cli.Exit("mssql-cdc has no such command. Choose one of: "+strings.Join(known, ", "), ExitFault)
 		},
 		Subcommands: []*cli.Command{
-			subcommand("init", "<connection string>", "Print a pipeline for the tables that a login can read", initialize, zoneFlag, outputFlag),
+			subcommand("init", "<connection string>", "Print a pipeline for a database's tables", initialize, initFlags()...),
+			subcommand("setup", "<pipeline file>", "Print the T-SQL that enables CDC and makes the pipeline's login", setup, append(setupFlags(), configFlags...)...),
 			subcommand("check", "<pipeline file>", "Try every prerequisite, and say how to mend those that fail", check, configFlags...),
 			subcommand("status", "<pipeline file or connection string>", "Show each table's window and checkpoint", status, append(configFlags, zoneFlag, watchFlag)...),
 			subcommand("changes", "<pipeline file or connection string>", "Print a table's changes between two times or LSNs", changes, append(changesFlags(), configFlags...)...),

@@ -1,9 +1,10 @@
 package command
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,12 +20,15 @@ import (
 
 // loadConfig reads a pipeline file and its resource files, as `run` would see them.
 func loadConfig(c *cli.Context, path string) (*topology.Config, error) {
-	lookUp, err := variables(c.StringSlice("env-file"))
+	if isConnectionString(path) {
+		return nil, errors.New("this command takes a pipeline file, not a connection string; mssql-cdc init prints one")
+	}
+	env, err := loadEnvironment(c.StringSlice("env-file"))
 	if err != nil {
 		return nil, err
 	}
 	linter := service.NewStreamBuilder()
-	linter.SetEnvVarLookupFunc(lookUp)
+	linter.SetEnvVarLookupFunc(env.lookUp)
 
 	config, lint := &topology.Config{}, linter.SetYAML
 	for _, name := range append([]string{path}, findFiles(c.StringSlice("resources"))...) {
@@ -34,9 +38,9 @@ func loadConfig(c *cli.Context, path string) (*topology.Config, error) {
 		}
 		err = lint(text)
 		if err == nil {
-			err = addText(config, text, lookUp)
+			err = addText(config, text, env.lookUp)
 		}
-		if err != nil {
+		if err = cmp.Or(env.failed(), err); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		lint = linter.AddResourcesYAML
@@ -82,27 +86,6 @@ func findFiles(arguments []string) (files []string) {
 		}
 	}
 	return files
-}
-
-func variables(files []string) (lookUp func(string) (string, bool), err error) {
-	fromFiles := map[string]string{}
-	for _, name := range files {
-		text, err := os.ReadFile(name)
-		if err != nil {
-			return nil, err
-		}
-		found, err := service.ParseEnvFile(text)
-		if err != nil {
-			return nil, fmt.Errorf("%s is not a list of NAME=value lines", name)
-		}
-		maps.Copy(fromFiles, found)
-	}
-	return func(name string) (string, bool) {
-		if value, ok := fromFiles[name]; ok {
-			return value, true
-		}
-		return os.LookupEnv(name)
-	}, nil
 }
 
 // fillIn has Benthos replace the environment variables in a file's text. It gives

@@ -1,8 +1,10 @@
 package command
 
 import (
-	"os"
+	"context"
+	"errors"
 	"slices"
+	"sync/atomic"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
 	"github.com/urfave/cli/v2"
@@ -17,6 +19,21 @@ type Hooks struct {
 	// command is the one that is running.
 	command *cli.Context
 	ready   *readiness
+	env     environment
+	// log is set once the config is accepted.
+	log atomic.Pointer[service.Logger]
+}
+
+// LookUp is for service.CLIOptSetEnvVarLookup. With it, ${NAME} falls back to the content of the file that NAME_FILE names.
+// OnConfig or AfterCommand returns the error of a file that cannot be read. Later, as when a watched config changes, it is logged.
+func (h *Hooks) LookUp(_ context.Context, name string) (value string, set bool) {
+	value, set = h.env.lookUp(name)
+	if log := h.log.Load(); log != nil {
+		if err := h.env.failed(); err != nil {
+			log.Error(err.Error())
+		}
+	}
+	return value, set
 }
 
 // OnCommand is for service.CLIOptCustomRunFlags. The other methods need it.
@@ -26,13 +43,14 @@ func (h *Hooks) OnCommand(c *cli.Context) { h.command = c }
 func (h *Hooks) AfterCommand() error {
 	c := h.command
 	if c == nil || c.Command.Name != "lint" {
-		return nil
+		return h.env.failed()
 	}
 	arguments := slices.Concat(c.Args().Slice(), h.resourceFiles())
 	if main := c.String("config"); main != "" {
 		arguments = append(arguments, main)
 	}
-	return lint(findFiles(arguments))
+	refused := lint(findFiles(arguments), &h.env)
+	return errors.Join(h.env.failed(), refused)
 }
 
 // resourceFiles returns the values of --resources, which can stand before the command or behind it.
@@ -64,7 +82,8 @@ func (h *Hooks) OnConfig(main *service.ParsedConfig) (err error) {
 		host.Direct = h.survey(resources.Logger(), main).IsDirect() && !watched
 	}
 	resources.SetGeneric(delivery.HostKey{}, host)
-	return err
+	h.log.Store(resources.Logger())
+	return errors.Join(err, h.env.failed())
 }
 
 // OnStart is for service.CLIOptOnStreamStart, and needs OnConfig. With it, /ready fails while an input is blocked.
@@ -87,7 +106,7 @@ func (h *Hooks) guardStreamsAPI(main *service.ParsedConfig) error {
 
 // survey logs the hazards of a config, and returns it. It is empty if it cannot be read.
 func (h *Hooks) survey(log *service.Logger, main *service.ParsedConfig, files ...string) *topology.Config {
-	config, err := runningConfig(main, slices.Concat(files, h.resourceFiles()))
+	config, err := runningConfig(main, slices.Concat(files, h.resourceFiles()), &h.env)
 	if err != nil {
 		// The error could quote a secret. If the config is at fault, Benthos says how.
 		log.Warn("The pipeline could not be searched for components that lose or reorder changes. Run: connect mssql-cdc check")
@@ -106,7 +125,7 @@ func (h *Hooks) survey(log *service.Logger, main *service.ParsedConfig, files ..
 }
 
 // runningConfig joins the main config, as --set has left it, with other files.
-func runningConfig(main *service.ParsedConfig, files []string) (*topology.Config, error) {
+func runningConfig(main *service.ParsedConfig, files []string, env *environment) (*topology.Config, error) {
 	root, err := main.FieldAny()
 	if err != nil {
 		return nil, err
@@ -125,7 +144,7 @@ func runningConfig(main *service.ParsedConfig, files []string) (*topology.Config
 		if err != nil {
 			return nil, err
 		}
-		if err := addText(config, text, os.LookupEnv); err != nil {
+		if err := addText(config, text, env.lookUp); err != nil {
 			return nil, err
 		}
 	}

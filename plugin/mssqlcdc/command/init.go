@@ -18,6 +18,17 @@ import (
 
 var outputFlag = &cli.StringFlag{Name: "output", Value: "stdout", Usage: "where the changes go: stdout, postgres, s3, kafka or http"}
 
+// defaultLogin takes an administrator's place in a new pipeline.
+const defaultLogin = "cdc_reader"
+
+func initFlags() []cli.Flag {
+	return []cli.Flag{
+		zoneFlag, outputFlag,
+		&cli.GenericFlag{Name: "table", Value: new(names), Usage: "a table, given once for each; * stands for any text. By default those that are captured, or all if none is"},
+		&cli.StringFlag{Name: "login", Usage: "the pipeline's login. By default that of the connection string, or " + defaultLogin + " in place of an administrator"},
+	}
+}
+
 // destination is what a pipeline needs for one value of --output.
 type destination struct {
 	// summary completes "... every row of these tables, and then their changes".
@@ -72,9 +83,19 @@ func initialize(c *cli.Context, dsn string) error {
 	if err != nil {
 		return err
 	}
-	found, err := p.Discover(c.Context)
+	found, err := p.Discover(c.Context, *c.Generic("table").(*names))
 	if err != nil {
 		return err
+	}
+	login := c.String("login")
+	if login == "" && found.IsOwner {
+		login = defaultLogin
+	}
+	if login != "" && login != p.Server.Account().Login {
+		if p.Server, err = p.Server.As(login); err != nil {
+			return err
+		}
+		found.NeedsSetup = true
 	}
 	result := struct {
 		Pipeline  string   `json:"pipeline"`
@@ -102,14 +123,18 @@ func draft(config admin.Inspector, found admin.Discovery, to destination) (strin
 	}
 
 	var tables strings.Builder
-	for _, source := range found.Sources {
-		if source.Path == sqlserver.Function {
+	if !found.IsOwner {
+		tables.WriteString(comment("Tables that " + found.Database.User + " may not SELECT from are hidden from it, and so missing here."))
+	}
+	for _, table := range found.Tables {
+		source := table.Source
+		if source != nil && source.Path == sqlserver.Function {
 			tables.WriteString(comment("For the exact order inside transactions, run: " + source.ChangeTableGrant()))
 		}
-		if len(source.KeyColumns) == 0 {
+		if source != nil && len(source.KeyColumns) == 0 {
 			tables.WriteString(comment("This table has no key: its rows are told apart by all their values, and its snapshot starts over after a restart."))
 		}
-		tables.WriteString("      - " + quote(source.QuotedTable()) + "\n")
+		tables.WriteString("      - " + quote(table.QuotedName) + "\n")
 	}
 	if to.variable != "" {
 		variables = append(variables, to.variable)
@@ -117,6 +142,9 @@ func draft(config admin.Inspector, found admin.Discovery, to destination) (strin
 	needs := ""
 	if len(variables) > 0 {
 		needs = "# Set these environment variables first: " + strings.Join(variables, ", ") + ".\n"
+	}
+	if found.NeedsSetup {
+		needs += "# Have an administrator run the script that this prints: connect mssql-cdc setup <this file>\n"
 	}
 	key := quote(found.Database.Name + to.keySuffix + ".checkpoint")
 	return fmt.Sprintf(template, to.summary, needs, dsn, tables.String(), to.input+zone, key, to.cache, to.output), variables
@@ -128,7 +156,6 @@ const template = `# %s every row of these tables, and then their changes.
     # A } in a value is written twice.
     connection_string: |-
       %s
-    # Tables that this login may not SELECT from are hidden from it, and so missing here.
     capture_instances:
 %s    start_from: snapshot
 %s    checkpoint_cache: state

@@ -31,7 +31,7 @@ func FuzzDraftKeepsNames(f *testing.F) {
 		}
 		db := sqlserver.Database{Name: database, User: name}
 		source := &sqlserver.Source{Instance: sqlserver.Instance{Name: name, Schema: name, Table: name}, Database: db, Path: sqlserver.Function}
-		text, variables := draft(admin.Inspector{Server: server}, admin.Discovery{Database: db, NamesZone: true, Sources: []*sqlserver.Source{source}}, destinations["stdout"])
+		text, variables := draft(admin.Inspector{Server: server}, admin.Discovery{Database: db, NamesZone: true, Tables: []admin.DiscoveredTable{{QuotedName: source.QuotedTable(), Source: source}}}, destinations["stdout"])
 
 		filled, err := fillIn(text, func(variable string) (string, bool) {
 			return map[string]string{"MSSQL_PASSWORD": "hunter2", "MSSQL_DSN": dsn}[variable], slices.Contains(variables, variable)

@@ -3,7 +3,6 @@ package command
 import (
 	"errors"
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -29,10 +28,10 @@ var placeholders = map[string]string{
 
 // lint returns what the input's own parser refuses in some files. Benthos's linter
 // knows only the fields' types, and reports the files that cannot be read.
-func lint(files []string) error {
+func lint(files []string, env *environment) error {
 	var refusals []error
 	for _, name := range files {
-		for _, input := range inputsWithUnknowns(name) {
+		for _, input := range inputsWithUnknowns(name, env) {
 			if err := lintInput(input); err != nil {
 				refusals = append(refusals, fmt.Errorf("%s: %s.mssql_cdc: %w", name, input.Path, err))
 			}
@@ -42,19 +41,19 @@ func lint(files []string) error {
 }
 
 // inputsWithUnknowns reads a file's inputs, with a mark in each value that needs an unset variable.
-func inputsWithUnknowns(name string) []*topology.Component {
+func inputsWithUnknowns(name string, env *environment) []*topology.Component {
 	text, err := readFile(name)
 	if err != nil || strings.HasPrefix(text, "# BENTHOS LINT DISABLE") {
 		return nil
 	}
 	text = variableWithoutDefault.ReplaceAllStringFunc(text, func(reference string) string {
-		if os.Getenv(variableWithoutDefault.FindStringSubmatch(reference)[1]) == "" {
+		if value, _ := env.lookUp(variableWithoutDefault.FindStringSubmatch(reference)[1]); value == "" {
 			return unknown
 		}
 		return reference
 	})
 	config := &topology.Config{}
-	if err := addText(config, text, os.LookupEnv); err != nil {
+	if err := addText(config, text, env.lookUp); err != nil {
 		return nil
 	}
 	return config.Inputs()

@@ -46,9 +46,6 @@ func (p *pipeline) release(ctx context.Context) {
 
 // openPipeline starts a config's caches, and nothing else of it.
 func openPipeline(c *cli.Context, path string) (*pipeline, error) {
-	if isConnectionString(path) {
-		return nil, errors.New("this command takes a pipeline file, not a connection string; mssql-cdc init prints one")
-	}
 	config, err := loadConfig(c, path)
 	if err != nil {
 		return nil, err

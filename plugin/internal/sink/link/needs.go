@@ -10,9 +10,16 @@ import (
 // StreamResources is the part of Benthos's service.Resources through which an output asks something of its stream's input.
 // An output asks when it is built, and an input looks when it connects, which is later.
 type StreamResources interface {
-	StreamID() string
 	GetGeneric(key any) (value any, found bool)
 	SetGeneric(key, value any)
+}
+
+// streamOf tells the pipelines of streams mode apart. Bento has no StreamID, and none of the outputs that ask.
+func streamOf(resources StreamResources) string {
+	if named, ok := resources.(interface{ StreamID() string }); ok {
+		return named.StreamID()
+	}
+	return ""
 }
 
 // Gathering is the batch that an output wants where the input's config does not say. The zero value asks for nothing.
@@ -26,12 +33,12 @@ type gatheringKey struct{ stream string }
 
 // AskToGather sets the stream's Gathering.
 func AskToGather(resources StreamResources, gathering Gathering) {
-	resources.SetGeneric(gatheringKey{resources.StreamID()}, gathering)
+	resources.SetGeneric(gatheringKey{streamOf(resources)}, gathering)
 }
 
 // GatheringOf returns what the stream's output has asked for.
 func GatheringOf(resources StreamResources) Gathering {
-	asked, _ := resources.GetGeneric(gatheringKey{resources.StreamID()})
+	asked, _ := resources.GetGeneric(gatheringKey{streamOf(resources)})
 	gathering, _ := asked.(Gathering)
 	return gathering
 }

@@ -151,11 +151,13 @@ func planSuccessors(instances []Instance) {
 	}
 }
 
+func nameLength(name string) int { return len(utf16.Encode([]rune(name))) }
+
 // firstFreeName counts up from stem_number, and shortens the stem to fit.
 func firstFreeName(stem string, maxLength, number int, taken func(string) bool) string {
 	for runes := []rune(stem); ; number++ {
 		suffix := "_" + strconv.Itoa(number)
-		for len(utf16.Encode(runes))+len(suffix) > maxLength {
+		for nameLength(string(runes))+len(suffix) > maxLength {
 			runes = runes[:len(runes)-1]
 		}
 		if name := string(runes) + suffix; !taken(name) {

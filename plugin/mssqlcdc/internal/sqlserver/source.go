@@ -130,8 +130,7 @@ func (c *Client) Describe(ctx context.Context, db Database, instance Instance, o
 }
 
 func (c *Client) describe(ctx context.Context, s *Source) (err error) {
-	const text = `EXEC sys.sp_cdc_get_captured_columns @capture_instance = @instance;`
-	if err := ask(ctx, c.readers, text, args(arg("instance", s.Name)), s.readRecorded); err != nil {
+	if err := ask(ctx, c.readers, selectRecorded, args(arg("instance", s.Name)), s.readRecorded); err != nil {
 		return err
 	}
 	for _, column := range s.recorded {
@@ -261,6 +260,8 @@ func (s *Source) excludes(column string) bool {
 	}
 	return excluded
 }
+
+const selectRecorded = `EXEC sys.sp_cdc_get_captured_columns @capture_instance = @instance;`
 
 func (s *Source) readRecorded(r *reply) error {
 	for s.recorded = nil; r.next(); {

@@ -31,6 +31,19 @@ var systemFunctions = map[string]builtin{
 		user, _ := s.contents.catalog.userFor(s.login)
 		return user.name
 	}),
+	// Principals have no ids here, so these two tell only whether one exists.
+	"suser_id": strict(intType, func(s *Session, args []sqltype.Value) sqltype.Value {
+		if _, exists := s.engine.findLogin(textOf(args[0])); !exists {
+			return sqltype.Null
+		}
+		return intValue(1)
+	}, sqltype.SysName),
+	"database_principal_id": strict(intType, func(s *Session, args []sqltype.Value) sqltype.Value {
+		if _, exists := s.contents.catalog.principals[fold(textOf(args[0]))]; !exists {
+			return sqltype.Null
+		}
+		return intValue(1)
+	}, sqltype.SysName),
 	"is_member": strict(intType, func(s *Session, args []sqltype.Value) sqltype.Value {
 		if !s.contents.catalog.principals[fold(textOf(args[0]))].isRole {
 			return sqltype.Null

@@ -33,10 +33,8 @@ var valueFunctions = map[string]builtin{
 	"lower":      rewriting(strings.ToLower),
 	"ltrim":      rewriting(func(text string) string { return strings.TrimLeft(text, " ") }),
 	"rtrim":      rewriting(func(text string) string { return strings.TrimRight(text, " ") }),
-	"quotename": strict(sqltype.Sized(sqltype.NVarChar, 258), func(_ *Session, v []sqltype.Value) sqltype.Value {
-		return sqltype.FromString(quoteName(textOf(v[0])))
-	}, sqltype.SysName),
-	"char": strict(sqltype.Sized(sqltype.Char, 1), func(_ *Session, v []sqltype.Value) sqltype.Value { return v[0] }, tinyintType),
+	"quotename":  {1, 2, delimit},
+	"char":       strict(sqltype.Sized(sqltype.Char, 1), func(_ *Session, v []sqltype.Value) sqltype.Value { return v[0] }, tinyintType),
 	"nchar": strict(sqltype.Sized(sqltype.NChar, 1), func(_ *Session, v []sqltype.Value) sqltype.Value {
 		if v[0].Int()>>16 != 0 {
 			return sqltype.Null
@@ -174,4 +172,20 @@ func newGUID() sqltype.Value {
 	rand.Read(id)
 	id[7], id[8] = id[7]&0x0F|0x40, id[8]&0x3F|0x80
 	return sqltype.FromBytes(id)
+}
+
+// delimit is QUOTENAME.
+func delimit(_ *Session, args []expr) expr {
+	for i := range args {
+		args[i] = args[i].to(sqltype.SysName)
+	}
+	return overAll(sqltype.Sized(sqltype.NVarChar, 258), args, func(v []sqltype.Value) sqltype.Value {
+		switch {
+		case len(v) == 1:
+			return sqltype.FromString(quoteName(textOf(v[0])))
+		case textOf(v[1]) != "'":
+			panic(sqlerr.Unmodelled("this delimiter of QUOTENAME"))
+		}
+		return sqltype.FromString("'" + strings.ReplaceAll(textOf(v[0]), "'", "''") + "'")
+	})
 }
