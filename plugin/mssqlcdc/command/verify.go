@@ -3,6 +3,8 @@ package command
 import (
 	"errors"
 	"fmt"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -10,6 +12,9 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/admin/verify"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 )
+
+// verifyHeap has the collector work harder, rather than let garbage double the memory while every sorter is full.
+const verifyHeap = 176 << 20
 
 func verifyFlags() []cli.Flag {
 	return []cli.Flag{
@@ -26,6 +31,9 @@ func verifyFlags() []cli.Flag {
 func verifyCopies(c *cli.Context, path string) error {
 	if c.Int("limit") < 0 || c.Duration("wait") <= 0 {
 		return errors.New("--limit must be 0 or more, and --wait more than 0")
+	}
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(verifyHeap)
 	}
 	p, err := openPipeline(c, path)
 	if err != nil {
