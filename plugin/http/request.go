@@ -25,10 +25,11 @@ type request struct {
 
 // item is a message that may be sent.
 type item struct {
-	message *service.Message
-	body    []byte
-	origin  link.Origin
-	table   link.Table
+	message  *service.Message
+	body     []byte
+	origin   link.Origin
+	database string
+	table    link.Table
 	// part counts the messages ahead of it that a processor has made of the same change.
 	part int
 }
@@ -38,9 +39,10 @@ func itemsOf(batch service.MessageBatch, bodies [][]byte) []item {
 	var last item
 	for i, body := range bodies {
 		next := item{message: batch[i], body: body, origin: link.OriginOf(batch[i])}
+		next.database, _ = next.message.MetaGet(change.MetaDatabase)
 		next.table.Schema, _ = next.message.MetaGet(change.MetaDatabaseSchema)
 		next.table.Name, _ = next.message.MetaGet(change.MetaTable)
-		if next.origin == last.origin && next.table == last.table {
+		if next.origin == last.origin && next.database == last.database && next.table == last.table {
 			next.part = last.part + 1
 		}
 		items[i], last = next, next
@@ -117,7 +119,7 @@ func (k *keyMaker) appendIdentity(dst []byte, each item) []byte {
 	if each.origin == "" {
 		return binary.AppendUvarint(appendField(dst, k.run), k.finished)
 	}
-	dst = appendField(appendField(dst, each.table.Schema), each.table.Name)
+	dst = appendField(appendField(appendField(dst, each.database), each.table.Schema), each.table.Name)
 	return binary.AppendUvarint(appendField(dst, string(each.origin)), uint64(each.part))
 }
 

@@ -14,7 +14,7 @@ import (
 const framingBytes = 160
 
 // headerNames are the metadata that become headers. The operation is first.
-var headerNames = [...]string{change.MetaOperation, change.MetaDatabaseSchema, change.MetaTable, change.MetaLSN, change.MetaCommitTime}
+var headerNames = [...]string{change.MetaOperation, change.MetaDatabase, change.MetaDatabaseSchema, change.MetaTable, change.MetaLSN, change.MetaCommitTime}
 
 // recorder turns messages into records. It is not safe for concurrent use.
 type recorder struct {

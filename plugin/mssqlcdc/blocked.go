@@ -3,13 +3,15 @@ package mssqlcdc
 import (
 	"context"
 
+	"github.com/redpanda-data/benthos/v4/public/service"
+
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/delivery"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 )
 
-// host is looked up at each use, because an input among the resources starts before the program can set it.
-func (in *input) host() delivery.Host {
-	shared, _ := in.resources.GetGeneric(delivery.HostKey{})
+// hostOf is called at each use, because an input among the resources starts before the program can set it.
+func hostOf(resources *service.Resources) delivery.Host {
+	shared, _ := resources.GetGeneric(delivery.HostKey{})
 	host, _ := shared.(delivery.Host)
 	return host
 }
@@ -18,14 +20,19 @@ func (in *input) host() delivery.Host {
 // It calls refuse if a run that is meant to end never would.
 func (in *input) showBlocks(ctx context.Context, refuse context.CancelCauseFunc) {
 	show := func(block *delivery.Block) {
-		in.metrics.blocked.Set(oneIf(block != nil))
-		if observe := in.host().OnBlock; observe != nil {
+		in.metrics.Blocked(block != nil)
+		if block != nil && in.settings.database != "" {
+			named := *block
+			named.Reason = inDatabase(in.settings.database, block.Reason)
+			block = &named
+		}
+		if observe := hostOf(in.resources).OnBlock; observe != nil {
 			observe(in.watch, block)
 		}
 	}
 	defer show(nil)
 
-	publisher := &delivery.Publisher{Save: in.settings.store(in.resources).SaveBlock, Tenure: in.lease.Current, Log: in.resources.Logger()}
+	publisher := &delivery.Publisher{Save: in.settings.store(in.resources).SaveBlock, Tenure: in.lease.Current, Log: in.log}
 	meantToEnd, ending := !in.settings.reader.Policy.StopAt.IsZero(), false
 	in.watch.Run(ctx, func(block *delivery.Block) {
 		show(block)

@@ -31,10 +31,11 @@ const (
 	reminderInterval = time.Minute
 )
 
-// input adapts a capture.Reader to Benthos.
+// input adapts the capture.Reader of one database to Benthos.
 type input struct {
 	settings  settings
 	resources *service.Resources
+	log       *service.Logger
 	keeper    *checkpoint.Keeper
 	reader    *capture.Reader
 	lease     *lease.Lease
@@ -55,24 +56,28 @@ type input struct {
 	// ended is closed once the input has finished or stopped, and failure says which.
 	ended   chan struct{}
 	failure error
+	// stoodBy is closed once another reader has been found to hold the lock.
+	stoodBy chan struct{}
 	// release gives up the claim on the checkpoint.
 	release func()
 }
 
-func newInput(settings settings, resources *service.Resources) *input {
-	keeper, metrics := checkpoint.NewKeeper(settings.store(resources)), newMetrics(resources.Metrics())
+func newInput(settings settings, resources *service.Resources, log *service.Logger, metrics *metrics) *input {
+	keeper := checkpoint.NewKeeper(settings.store(resources))
 	settings.reader.Server.Observe = metrics.query
 	settings.reader.Batch = func() batch.Limits { return settings.batch.limits(link.GatheringOf(resources)) }
-	log := resources.Logger()
 	settings.reader.Server.Warnf = log.Warnf
 	if ignored := settings.reader.Server.Ignored(); ignored != "" {
 		log.Warn(ignored)
 	}
-	in := &input{settings: settings, resources: resources, keeper: keeper, metrics: metrics, cancel: func() {}, ended: make(chan struct{}), release: func() {}}
+	in := &input{
+		settings: settings, resources: resources, log: log, keeper: keeper, metrics: metrics,
+		cancel: func() {}, ended: make(chan struct{}), stoodBy: make(chan struct{}), release: func() {},
+	}
 	in.reporter = lease.NewReporter(settings.store(resources).SaveReader)
 	settings.reader.Failed = in.reporter.Failed
 	in.lease = lease.New(lease.Config{
-		Server: settings.reader.Server, Keeper: keeper, StandBy: settings.reader.Policy.StopAt.IsZero(), Log: log, Standing: metrics.Standby,
+		Server: settings.reader.Server, Keeper: keeper, StandBy: settings.reader.Policy.StopAt.IsZero(), Log: log, Standing: in.showStandby,
 		Failed: in.reporter.Failed,
 	})
 	in.receipts = receipts.New(receipts.Config{
@@ -82,9 +87,18 @@ func newInput(settings settings, resources *service.Resources) *input {
 	in.watch = delivery.NewWatch(log)
 	in.delivery = delivery.New(delivery.Config[*attempt]{
 		Batches: in.reader.Batches(), Keeper: keeper, Tenure: in.lease.Current, MaxInFlight: settings.maxInFlight,
-		Prepare: in.prepare, IsDirect: func() bool { return in.host().Direct }, Delivered: metrics.delivered, Watch: in.watch, Log: log,
+		Prepare: in.prepare, IsDirect: func() bool { return hostOf(resources).Direct }, Delivered: metrics.delivered, Watch: in.watch, Log: log,
+		Wanted: settings.wanted,
 	})
 	return in
+}
+
+// showStandby is called by the lease's goroutine alone.
+func (in *input) showStandby(standby bool) {
+	in.metrics.Standby(standby)
+	if standby && !isClosed(in.stoodBy) {
+		close(in.stoodBy)
+	}
 }
 
 func (in *input) prepare(messages []format.Message, sender delivery.Sender) *attempt {
@@ -100,8 +114,8 @@ func (in *input) isReading() bool {
 	return held
 }
 
-// Connect waits for the reader, which does its own reconnecting.
-func (in *input) Connect(ctx context.Context) error {
+// begin starts the background work, unless that has been done.
+func (in *input) begin() {
 	in.start.Do(func() {
 		var background context.Context
 		background, in.cancel = context.WithCancel(context.Background())
@@ -113,23 +127,25 @@ func (in *input) Connect(ctx context.Context) error {
 		in.workers.Go(func() { in.metrics.followCheckpoint(background, in.keeper) })
 		in.workers.Go(func() {
 			in.keeper.Run(background, func(err error) {
-				in.resources.Logger().Errorf("%v. Reading goes on; until this is mended, a restart would repeat changes.", err)
+				in.log.Errorf("%v. Reading goes on; until this is mended, a restart would repeat changes.", err)
 			})
 		})
 	})
+}
+
+// Connect waits for the reader, which does its own reconnecting.
+func (in *input) Connect(ctx context.Context) error {
+	in.begin()
 	select {
 	case <-in.reader.Started():
 	case <-in.ended:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if !isClosed(in.ended) || in.failure == nil {
+	if !isClosed(in.ended) {
 		return nil
 	}
-	if stopHandler.Load() != nil {
-		<-ctx.Done() // the handler has the reason, and ends the process
-	}
-	return service.NewErrBackOff(in.failure, reminderInterval)
+	return stayDisconnected(ctx, in.failure)
 }
 
 // supervise runs the reader, and decides how the input ends. It is apart from
@@ -169,10 +185,9 @@ func (in *input) supervise(ctx, reading context.Context) {
 	in.lease.Stop()
 	in.failure = err
 	close(in.ended)
-	if stopped, ok := errors.AsType[*stop.Error](err); ok {
-		if handle := stopHandler.Load(); handle != nil {
-			(*handle)(Stop(*stopped))
-		}
+	// The stop of one database of many is not that of the pipeline.
+	if in.settings.database == "" {
+		reportStop(err)
 	}
 }
 
@@ -202,11 +217,8 @@ func (in *input) ReadBatch(ctx context.Context) (service.MessageBatch, service.A
 		}, nil
 	case !errors.Is(err, delivery.ErrEnded):
 		return nil, nil, err
-	case in.failure != nil:
-		// ErrEndOfInput would pass for success.
-		return nil, nil, service.ErrNotConnected
 	}
-	return nil, nil, service.ErrEndOfInput
+	return nil, nil, endOfInput(in.failure)
 }
 
 // saveAtEnd stores the checkpoint of a run that has reached stop_at.
@@ -236,7 +248,7 @@ func (in *input) Close(context.Context) error {
 	err := in.save()
 	if err != nil {
 		// Benthos drops this error.
-		in.resources.Logger().Errorf("%v. The next run will repeat some changes.", err)
+		in.log.Errorf("%v. The next run will repeat some changes.", err)
 	}
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/admin"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/selector"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
@@ -19,6 +20,9 @@ type Inspection struct {
 	admin.Inspector
 	// NoCache is set, and the Inspector has no Store, if the checkpoint's cache is missing.
 	NoCache error
+
+	settings  settings
+	resources *service.Resources
 }
 
 // Inspect reads the YAML of an mssql_cdc input's fields, as running it would.
@@ -31,17 +35,56 @@ func Inspect(config string, resources *service.Resources) (Inspection, error) {
 	if err != nil {
 		return Inspection{}, err
 	}
+	return inspect(settings, resources), nil
+}
+
+func inspect(settings settings, resources *service.Resources) Inspection {
 	reader := settings.reader
 	inspector := admin.Inspector{Server: reader.Server, Policy: reader.Policy, Format: reader.Format, Retention: reader.Retention, Key: settings.key}
 	inspector.SnapshotRate, inspector.Delay = reader.SnapshotRate, settings.batch.limits(link.Gathering{}).Wait+reader.PollInterval
 	if reader.Format.Net {
 		inspector.Delay += reader.NetInterval
 	}
-	inspection := Inspection{Inspector: inspector, NoCache: settings.requireCache(resources)}
+	inspection := Inspection{Inspector: inspector, NoCache: settings.requireCache(resources), settings: settings, resources: resources}
 	if inspection.NoCache == nil {
 		inspection.Store = settings.store(resources)
 	}
-	return inspection, nil
+	return inspection
+}
+
+// HasDatabases reports whether the input has `databases` set. Only what In returns can then be inspected.
+func (i *Inspection) HasDatabases() bool { return len(i.settings.databases) > 0 }
+
+// Databases returns the input's databases, and explains the names that the server lacks. `only` narrows them, unless it is empty.
+func (i *Inspection) Databases(ctx context.Context, only string) (names, missing []string, err error) {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	client := i.Server.Client(ctx, 1)
+	defer client.Close()
+	listing, err := client.ListDatabases(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	names, missing = i.settings.databases.Pick(listing.User, listing.Other)
+	if only == "" || len(names) == 0 {
+		return names, missing, nil
+	}
+	wanted, err := selector.NewDatabases([]string{only})
+	if err != nil {
+		return nil, nil, err
+	}
+	chosen, _ := wanted.Pick(names, nil)
+	if len(chosen) == 0 {
+		return nil, nil, fmt.Errorf("--database: %q is none of the input's databases, which are: %s", only, strings.Join(names, ", "))
+	}
+	return chosen, nil, nil
+}
+
+// In returns the Inspection of one of the Databases.
+func (i *Inspection) In(database string) Inspection {
+	inspection := inspect(i.settings.forDatabase(i.Server.In(database)), i.resources)
+	inspection.NoCache = i.NoCache
+	return inspection
 }
 
 // SetMode has the Inspector read in another mode than its config's.

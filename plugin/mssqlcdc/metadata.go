@@ -29,7 +29,7 @@ type tableMetadata struct {
 	// blank is a message with its context, and nothing else.
 	blank *service.Message
 	// These are boxed once, as MetaSetMut takes them.
-	schemaName, name, instance, info, rowSchema any
+	database, schemaName, name, instance, info, rowSchema any
 
 	commit    *format.Commit
 	templates []template
@@ -65,6 +65,7 @@ func (m *metadata) of(table *format.Table, key tableKey) *tableMetadata {
 	fresh := &tableMetadata{
 		table:      table,
 		blank:      service.NewMessage(nil).WithContext(m.carried),
+		database:   table.Info.Database,
 		schemaName: table.Info.Schema,
 		name:       table.Info.Name,
 		instance:   table.Instance,
@@ -85,6 +86,7 @@ func (t *tableMetadata) template(message *format.Message) *service.Message {
 		}
 	}
 	fresh := t.blank.Copy()
+	fresh.MetaSetMut(change.MetaDatabase, t.database)
 	fresh.MetaSetMut(change.MetaDatabaseSchema, t.schemaName)
 	fresh.MetaSetMut(change.MetaTable, t.name)
 	fresh.MetaSetMut(change.MetaCaptureInstance, t.instance)

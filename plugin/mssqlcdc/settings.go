@@ -37,6 +37,10 @@ type settings struct {
 	cache, key  string
 	maxInFlight int
 	batch       batchSettings
+	databases   selector.Databases
+	// These are set only for one of the databases: its name, and delivery.Config.Wanted.
+	database string
+	wanted   chan struct{}
 }
 
 func parseSettings(parsed *service.ParsedConfig) (settings, error) {
@@ -71,6 +75,8 @@ func (s *settings) readServer(f *conf.Reader) {
 	var err error
 	s.reader.Server, err = sqlserver.NewServer(f.Trimmed(fieldConnectionString))
 	f.Check(err, fieldConnectionString)
+	s.databases, err = selector.NewDatabases(f.Strings(fieldDatabases))
+	f.Check(err, fieldDatabases)
 	s.reader.Policy.Selector, err = selector.New(f.Strings(fieldCaptureInstances), f.Strings(fieldExclude), f.Strings(fieldExcludeColumns))
 	f.Check(err)
 	if err == nil {
@@ -107,6 +113,8 @@ func (s *settings) readServer(f *conf.Reader) {
 func (s *settings) readBounds(f *conf.Reader) {
 	from, to := readBound(f, fieldStartFrom, "earliest", "latest", "snapshot"), readBound(f, fieldStopAt, "never", "latest")
 	switch {
+	case len(s.databases) > 0 && (!from.LSN.IsZero() || !to.LSN.IsZero()):
+		f.Check(errors.New("an LSN belongs to one database, so start_from and stop_at cannot be one; use a time"), fieldDatabases)
 	case !to.LSN.IsZero() && to.LSN.Less(from.LSN), !to.Time.IsZero() && to.Time.Before(from.Time):
 		f.Check(errors.New("it lies before start_from; swap them"), fieldStopAt)
 	case (from.Snapshot || s.reader.Policy.OnGap == resume.Reload) && to.IsFixed():
@@ -127,7 +135,7 @@ func (s *settings) readMessages(f *conf.Reader) {
 		OldRows:        f.Choice(modes, fieldMode) == "all_with_old",
 		Net:            s.reader.Policy.Read.Path == sqlserver.Net,
 		MaxValueBytes:  s.reader.Policy.Read.MaxValueBytes,
-		Stream:         change.Stream{Format: change.Format(f.Choice(formats, fieldFormat)), Unordered: s.maxInFlight > 1},
+		Stream:         change.Stream{Format: change.Format(f.Choice(formats, fieldFormat)), Unordered: s.maxInFlight > 1, ManyDatabases: len(s.databases) > 0},
 		DecimalStrings: f.Choice(decimalHandlings, fieldDebezium, fieldDecimalHandling) == "string",
 	}
 	switch options.Stream.Format {

@@ -7,6 +7,7 @@ import "github.com/redpanda-data/benthos/v4/public/service"
 
 const (
 	fieldConnectionString = "connection_string"
+	fieldDatabases        = "databases"
 	fieldCaptureInstances = "capture_instances"
 	fieldExclude          = "exclude"
 	fieldMode             = "mode"
@@ -55,7 +56,10 @@ func init() {
 		if err != nil {
 			return nil, err
 		}
-		return newInput(settings, resources), nil
+		if len(settings.databases) > 0 {
+			return newManyInput(settings, resources), nil
+		}
+		return newInput(settings, resources, resources.Logger(), newMetrics(resources.Metrics()).of(settings.reader.Server.DatabaseName())), nil
 	})
 	if err != nil {
 		panic(err)
@@ -68,11 +72,15 @@ func spec() *service.ConfigSpec {
 		Summary("Streams SQL Server Change Data Capture.").
 		Description(`Every committed change of the chosen tables is delivered at least once and in commit order, or the input stops and says why.
 
-Messages carry the metadata database_schema, table, operation, lsn, schema, capture_instance, commit_time and table_info.`).
+Messages carry the metadata database, database_schema, table, operation, lsn, schema, capture_instance, commit_time and table_info.`).
 		Fields(
 			service.NewStringField(fieldConnectionString).Secret().
 				Description("The server, in the driver's URL, ADO or ODBC form. Without an `encrypt` setting the connection is encrypted and the certificate verified.").
 				Example("sqlserver://reader:${PASSWORD}@db:1433?database=shop"),
+			service.NewStringListField(fieldDatabases).Default([]string{}).Advanced().
+				Description("The databases to read, in place of the one in `connection_string`. `*` stands for any text, and new matches are found while running. "+
+					"Each has its own checkpoint, window and order.").
+				Example([]string{"tenant_*"}),
 			service.NewStringListField(fieldCaptureInstances).
 				Description("What to read: capture instance names or `schema.table`. `*` stands for any text.").
 				Example([]string{"dbo_Prodotti", "sales.*"}),

@@ -45,6 +45,8 @@ func (b bench) cases() (all []benchCase) {
 	add("tables: 1,000 idle", b.idleTables)
 	add("tables: 1,000 at start", b.startUp)
 	add("tables: busy", b.busyTables)
+	add("databases: 200 idle", b.idleDatabases)
+	add("databases: 1 busy of 200", b.busyDatabase)
 	add("memory: one transaction", once.hugeTransaction)
 	add("memory: large values", once.largeValues)
 	add("modes", b.modes)

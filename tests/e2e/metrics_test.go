@@ -63,7 +63,7 @@ output:
 	await(`capture_age_seconds\{.*`, `36\d\d`)
 	await(`time_to_expiry_seconds\{.*`, `25[12]\d\d\d`)
 	await(`checkpoint_age_seconds\{.*`, `[1-9]\d?`)
-	await(`query_seconds_count\{kind="changes".*`, `[1-9]\d*`)
+	await(`query_seconds_count\{database="shop",kind="changes".*`, `[1-9]\d*`)
 	await(`reading\{.*`, "1")
 	await(`standby\{.*`, "0")
 	await(`gaps_total\{.*`, "0")

@@ -112,7 +112,7 @@ func TestColumnsChangeWhileRunning(t *testing.T) {
 			"", `{"id":2,"n":5,"at":"2027-01-02T09:15:00.123","gone":1}`,
 			"", `{"id":3,"n":"5.25","at":null}`,
 		}, afters(messages))
-		assert.Regexp(t, `^\{"op":"schema","table":"dbo.t",.*\{"name":"n","type":"decimal","precision":12,"scale":2,.*"key_columns":\["id"\]\}$`, messages[4].Body)
+		assert.Regexp(t, `^\{"op":"schema","database":"\w+","table":"dbo.t",.*\{"name":"n","type":"decimal","precision":12,"scale":2,.*"key_columns":\["id"\]\}$`, messages[4].Body)
 		assert.Contains(t, messages[5].Meta["table_info"], `"type":"decimal"`)
 	})
 }

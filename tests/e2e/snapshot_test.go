@@ -39,7 +39,7 @@ func TestSnapshotThenStream(t *testing.T) {
 		messages := pipeline.Drain()
 		require.Equal(t, []string{"read 1", "read 2", "snapshot_end", "snapshot_end"}, harness.Briefs(messages))
 		read := messages[0]
-		assert.Equal(t, fmt.Sprintf(`{"op":"read","table":"dbo.t","lsn":%q,"position":%q,"key":{"id":1},"after":{"id":1,"v":"v1"}}`, s.MaxLSN(), read.Position), read.Body)
+		assert.Equal(t, fmt.Sprintf(`{"op":"read","database":%q,"table":"dbo.t","lsn":%q,"position":%q,"key":{"id":1},"after":{"id":1,"v":"v1"}}`, s.Database, s.MaxLSN(), read.Position), read.Body)
 		assert.Equal(t, "read", read.Meta["operation"])
 		assert.Contains(t, read.Meta["table_info"], `"from_snapshot":true`)
 		assert.Equal(t, "dbo.empty", messages[3].Table)

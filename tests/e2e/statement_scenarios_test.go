@@ -25,6 +25,7 @@ var statementScenarios = map[string]func(*testing.T, *requestLog){
 	"row_filters":        filterRows,
 	"manage_instances":   manageInstances,
 	"commands":           runEveryCommand,
+	"databases":          listDatabases,
 	"verify":             verifyACopy,
 }
 
@@ -134,6 +135,13 @@ func runEveryCommand(t *testing.T, sent *requestLog) {
 		code, printed = commandOn(t, pipeline, "setup")
 		require.Zero(t, code, printed)
 	}
+}
+
+// listDatabases leaves out a run, whose shared requests differ each time with the checkpoints' ids.
+func listDatabases(t *testing.T, sent *requestLog) {
+	s := withOrders(t, sent, harness.ChangeTable)
+	code, printed := commandOn(t, s.Pipeline(settings{"databases": []string{s.Database}}), "status")
+	require.Zero(t, code, printed)
 }
 
 func verifyACopy(t *testing.T, sent *requestLog) {

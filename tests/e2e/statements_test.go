@@ -150,6 +150,7 @@ var statementTopics = []struct{ name, pattern string }{
 	{"describe-table", `TOP \(0\)`},
 	{"describe-partitioning", `sys\.partition_schemes`},
 	{"database", `USER_NAME\(\)`},
+	{"list-databases", `sys\.databases`},
 	{"platform", `EngineEdition`},
 	{"poll-newest-commit", `@seen`},
 	{"commits-up-to", `@lsns`},

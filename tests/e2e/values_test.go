@@ -34,14 +34,15 @@ func TestEnvelopeAndMetadata(t *testing.T) {
 			require.Len(t, messages, 3)
 			for i, rest := range []string{`"after":` + cheap, before + `"after":` + dear + `,"changed":["Prezzo"]`, `"before":` + dear} {
 				m := messages[i]
-				assert.Equal(t, fmt.Sprintf(`{"op":%q,"table":"dbo.Prodotti","lsn":%q,"position":%q,"commit_time":%q,"key":{"ID":7},%s}`,
-					[]string{"insert", "update", "delete"}[i], m.LSN, m.Position, m.CommitTime, rest), m.Body)
+				assert.Equal(t, fmt.Sprintf(`{"op":%q,"database":%q,"table":"dbo.Prodotti","lsn":%q,"position":%q,"commit_time":%q,"key":{"ID":7},%s}`,
+					[]string{"insert", "update", "delete"}[i], s.Database, m.LSN, m.Position, m.CommitTime, rest), m.Body)
 				assert.Regexp(t, "^"+minute+`:\d\d\.\d{3}Z$`, m.CommitTime)
 				assert.Regexp(t, `^[0-9A-F]{54}$`, m.Position)
 			}
 			// Benthos adds a hash of each part of the schema.
 			messages[1].Meta["schema"] = regexp.MustCompile(`"fingerprint":"\w+",`).ReplaceAllString(messages[1].Meta["schema"], "")
 			assert.Equal(t, map[string]string{
+				"database":         s.Database,
 				"database_schema":  "dbo",
 				"table":            "Prodotti",
 				"operation":        "update",

@@ -43,10 +43,7 @@ type Server struct {
 func Start(t testing.TB, options standin.Options) *Server {
 	t.Helper()
 	s := StartWithoutCDC(t, options)
-	// Left to the first sp_cdc_enable_table, the jobs would start at once, and stopping one that is starting can fail.
-	s.administer(s.Admin, "EXEC sys.sp_cdc_enable_db",
-		"EXEC sys.sp_cdc_add_job @job_type = N'capture', @start_job = 0",
-		"EXEC sys.sp_cdc_add_job @job_type = N'cleanup', @start_job = 0")
+	s.EnableCDC()
 	return s
 }
 

@@ -44,7 +44,7 @@ type Options struct {
 	Collation string
 	// LogTimeZone is that of the clock that dates commits. The default is TimeZone.
 	LogTimeZone *time.Location
-	// EngineEdition is what SERVERPROPERTY reports, and changes nothing else. The default is 3; Azure SQL Database is 5.
+	// EngineEdition is what SERVERPROPERTY reports. The default is 3. With 5, Azure SQL Database, USE is refused; nothing else changes.
 	EngineEdition int
 	// NoIdleMappingRows keeps the max LSN still while nothing is committed.
 	NoIdleMappingRows bool

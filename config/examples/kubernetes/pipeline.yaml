@@ -7,6 +7,7 @@ http:
 input:
   mssql_cdc:
     connection_string: ${MSSQL_DSN}
+    databases: ${CDC_DATABASES:[]} # see tenants.yaml
     capture_instances: ${CDC_TABLES}
     start_from: snapshot
     server_time_zone: "${MSSQL_TIME_ZONE:}" # needed before SQL Server 2022

@@ -93,9 +93,10 @@ func digests(batch service.MessageBatch) iter.Seq[digest] {
 			if err != nil || positionOf(message) == "" {
 				return
 			}
+			database, _ := message.MetaGet(change.MetaDatabase)
 			schema, _ := message.MetaGet(change.MetaDatabaseSchema)
 			table, _ := message.MetaGet(change.MetaTable)
-			content := digest(sha256.Sum256(fmt.Appendf(nil, "%q %q %q %x", schema, table, link.OriginOf(message), sha256.Sum256(body))))
+			content := digest(sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %x", database, schema, table, link.OriginOf(message), sha256.Sum256(body))))
 			seen[content]++
 			if !yield(sha256.Sum256(fmt.Append(content[:], seen[content]))) {
 				return

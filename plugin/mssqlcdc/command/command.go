@@ -58,7 +58,7 @@ func subcommand(name, argument, usage string, run action, flags ...cli.Flag) *cl
 		Name:      name,
 		Usage:     usage,
 		ArgsUsage: argument,
-		Flags:     append([]cli.Flag{&cli.BoolFlag{Name: "json", Usage: "print JSON"}}, flags...),
+		Flags:     append([]cli.Flag{&cli.BoolFlag{Name: "json", Usage: "print JSON"}, databaseFlag}, flags...),
 		Action: func(c *cli.Context) error {
 			if first, next := c.Args().First(), c.Args().Get(1); !strings.HasPrefix(first, "-") && strings.HasPrefix(next, "-") {
 				// The CLI stops looking for flags at the argument, and people put them behind it too.
@@ -71,7 +71,7 @@ func subcommand(name, argument, usage string, run action, flags ...cli.Flag) *cl
 			if c.NArg() != 1 {
 				return cli.Exit(fmt.Sprintf("mssql-cdc %s takes one %s, in quotes if it has spaces or ; & ?", name, argument), ExitFault)
 			}
-			err := run(c, c.Args().First())
+			err := eachDatabase(c, c.Args().First(), run)
 			if err == nil {
 				return nil
 			}

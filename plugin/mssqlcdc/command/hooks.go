@@ -70,7 +70,7 @@ func (h *Hooks) OnConfig(main *service.ParsedConfig) (err error) {
 	if h.ready, err = newReadiness(resources); err != nil {
 		return err
 	}
-	host := delivery.Host{OnBlock: h.ready.observe}
+	host := delivery.Host{OnBlock: h.ready.observe, OnFault: h.ready.observeFault}
 	if h.command.Command.Name == "streams" {
 		for _, name := range findFiles(h.command.Args().Slice()) {
 			h.survey(resources.Logger().With("file", name), main, name)

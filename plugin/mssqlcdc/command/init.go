@@ -79,11 +79,15 @@ func initialize(c *cli.Context, dsn string) error {
 	if !isConnectionString(dsn) {
 		return errors.New("init takes a connection string, such as 'sqlserver://user:password@host:1433?database=name'")
 	}
-	p, err := openServer(dsn, c.String(zoneFlag.Name))
+	p, err := openServer(c, dsn)
 	if err != nil {
 		return err
 	}
-	found, err := p.Discover(c.Context, *c.Generic("table").(*names))
+	sample, err := p.firstDatabase(c.Context)
+	if err != nil {
+		return err
+	}
+	found, err := sample.Discover(c.Context, *c.Generic("table").(*names))
 	if err != nil {
 		return err
 	}
@@ -96,6 +100,9 @@ func initialize(c *cli.Context, dsn string) error {
 			return err
 		}
 		found.NeedsSetup = true
+	}
+	if p.HasDatabases() {
+		to.input += "    databases: [" + quote(c.String(databaseFlag.Name)) + "]\n"
 	}
 	result := struct {
 		Pipeline  string   `json:"pipeline"`

@@ -66,6 +66,10 @@ func openPipeline(c *cli.Context, path string) (*pipeline, error) {
 	if err := p.pick(c.String("key")); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), p.close(c.Context))
 	}
+	if err := p.chooseDatabase(c); err != nil {
+		p.release(c.Context)
+		return nil, err
+	}
 	return p, nil
 }
 
@@ -102,15 +106,23 @@ func isConnectionString(argument string) bool {
 
 // openEither is for the commands that take a pipeline file or a connection string.
 func openEither(c *cli.Context, argument string) (*pipeline, error) {
-	if isConnectionString(argument) {
-		return openServer(argument, c.String(zoneFlag.Name))
+	if !isConnectionString(argument) {
+		return openPipeline(c, argument)
 	}
-	return openPipeline(c, argument)
+	p, err := openServer(c, argument)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.chooseDatabase(c)
 }
 
 // openServer returns a pipeline that reads every table of a server, and has no checkpoint.
-func openServer(dsn, zone string) (*pipeline, error) {
-	fields, err := json.Marshal(map[string]any{"connection_string": dsn, "capture_instances": []string{"*"}, "checkpoint_cache": "none", "server_time_zone": zone})
+func openServer(c *cli.Context, dsn string) (*pipeline, error) {
+	input := map[string]any{"connection_string": dsn, "capture_instances": []string{"*"}, "checkpoint_cache": "none", "server_time_zone": c.String(zoneFlag.Name)}
+	if c.IsSet(databaseFlag.Name) {
+		input["databases"] = []string{c.String(databaseFlag.Name)}
+	}
+	fields, err := json.Marshal(input)
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/delivery"
 )
 
-// readiness makes /ready fail while an input is blocked.
+// readiness makes /ready fail while an input is blocked, or one of its databases is not read.
 //
 // Benthos's own handler asks only whether components are connected. An input that
 // called itself disconnected would have to connect for each retry, and /ready would flap.
@@ -26,6 +26,8 @@ type readiness struct {
 	mu sync.Mutex
 	// blocks has the reason of each input that is blocked.
 	blocks map[*delivery.Watch]string
+	// faults has the reason for each database that is not read.
+	faults map[string]string
 	// streams is nil until they have started.
 	streams *service.RunningStreamSummary
 }
@@ -39,7 +41,7 @@ func newReadiness(resources *service.Resources) (*readiness, error) {
 	// The public API has no way to the server, and the type that Unwrap returns cannot be named from here.
 	if unwrap := reflect.ValueOf(resources.XUnwrapper()).MethodByName("Unwrap"); unwrap.IsValid() {
 		if server, ok := unwrap.Call(nil)[0].Interface().(endpoints); ok {
-			return &readiness{server: server, blocks: map[*delivery.Watch]string{}}, nil
+			return &readiness{server: server, blocks: map[*delivery.Watch]string{}, faults: map[string]string{}}, nil
 		}
 	}
 	return nil, errors.New("this version of Benthos gives no access to /ready; build with the version in mssql_cdc's go.mod")
@@ -60,7 +62,23 @@ func (r *readiness) observe(input *delivery.Watch, block *delivery.Block) {
 		return
 	}
 	r.blocks[input] = block.Reason
-	// This is done each time, since Benthos puts its own handler back when it reloads a config.
+	r.register()
+}
+
+// observeFault is a delivery.Host's OnFault.
+func (r *readiness) observeFault(subject, reason string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if reason == "" {
+		delete(r.faults, subject)
+		return
+	}
+	r.faults[subject] = reason
+	r.register()
+}
+
+// register is called each time, since Benthos puts its own handler back when it reloads a config.
+func (r *readiness) register() {
 	r.server.RegisterEndpoint("/ready", "Returns 200 OK if all inputs and outputs are connected and none is blocked, otherwise a 503.", r.serve)
 }
 
@@ -75,6 +93,7 @@ type connection struct {
 func (r *readiness) serve(w http.ResponseWriter, _ *http.Request) {
 	r.mu.Lock()
 	reasons, streams := slices.Sorted(maps.Values(r.blocks)), r.streams
+	reasons = append(reasons, slices.Sorted(maps.Values(r.faults))...)
 	r.mu.Unlock()
 
 	page := struct {

@@ -109,6 +109,7 @@ func (in *input) read() error {
 		lsnText, timeText := fmt.Sprintf("0x%X", lsn), committed.Format("2006-01-02T15:04:05.000Z")
 		body, err := json.Marshal(map[string]any{
 			"op":          "insert",
+			"database":    "shop",
 			"table":       "dbo." + in.table,
 			"lsn":         lsnText,
 			"position":    fmt.Sprintf("0000%X%08X%X%02X", lsn, command+1, seq, operation),
@@ -120,6 +121,7 @@ func (in *input) read() error {
 			return err
 		}
 		message := service.NewMessage(body)
+		message.MetaSetMut("database", "shop")
 		message.MetaSetMut("database_schema", "dbo")
 		message.MetaSetMut("table", in.table)
 		message.MetaSetMut("operation", "insert")

@@ -29,6 +29,9 @@ type Config struct {
 	Failed func(error)
 	// Notices are the kinds of notice to send.
 	Notices []change.Op
+	// Turns and CheckInterval are set only for one of many databases. That is the time until the next round of checks.
+	Turns         *Turns
+	CheckInterval func() time.Duration
 }
 
 // Metrics is told what an operator would graph.

@@ -42,7 +42,7 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 		Server: client, Tables: s.tables, State: plan.State, Format: r.config.Format, Head: facts.Head.LSN, Now: facts.Database.Now,
 		Newest: commits.Newest, Requests: r.requests, Waiting: r.state.Requests + len(policy.Requests),
 		Connections: policy.Connections, RowsPerSecond: r.config.SnapshotRate, Sizes: r.sizes,
-		Go: s.workers.Go, Log: r.log, Once: r.once, Progress: r.metrics.SnapshotProgress,
+		Go: s.workers.Go, Log: r.log, Once: r.once, Progress: r.metrics.SnapshotProgress, OneOfMany: r.config.Turns != nil,
 	})
 	if err != nil {
 		return nil, err
@@ -72,7 +72,8 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 	// With the task that runs and the one being planned, this keeps every connection busy.
 	s.tasks = make(chan batch.Task, policy.Connections-1)
 	survey := client.Survey(plan.Sources())
-	reads := stream.Config{Server: client, Survey: survey, Timeline: commits, Tables: s.tables, Queue: s.queue, Go: s.workers.Go}
+	turn := &turn{turns: r.config.Turns, queue: s.queue, unsent: r.batches}
+	reads := stream.Config{Server: client, Survey: survey, Timeline: commits, Tables: s.tables, Queue: turn.queueAndTake, Go: s.workers.Go}
 	var changes stream.Planner = stream.NewSpans(reads, policy.Connections, r.sizes)
 	if policy.Read.Path == sqlserver.Net {
 		changes = stream.NewNetRanges(reads, r.config.NetInterval, plan.Begin.OpenRanges)
@@ -82,11 +83,14 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 	}
 	s.poller = &poller{
 		server: client, timeline: commits, policy: policy, facts: &facts, plan: &plan, interval: r.config.PollInterval, log: r.once,
-		changes: changes, snapshots: s.snapshots, queue: s.queue, next: s.batches.Next(), stopAt: r.stopAt,
+		changes: changes, snapshots: s.snapshots, queue: s.queue, turn: turn, next: s.batches.Next(), stopAt: r.stopAt,
+	}
+	if client.SharesPolls() {
+		s.poller.watchHead = client.WatchHead
 	}
 	s.monitor = monitor.New(monitor.Config{
 		Server: client, Survey: survey, Timeline: commits, Policy: policy, Facts: &facts, Plan: &plan, Retention: r.config.Retention,
-		Next: s.batches.Next, Saved: r.keeper.Saved, Manage: advance, Metrics: r.metrics, Log: r.log, Once: r.once,
+		Next: s.batches.Next, Saved: r.keeper.Saved, Manage: advance, Metrics: r.metrics, Log: r.log, Once: r.once, Interval: r.config.CheckInterval,
 	})
 	return s, nil
 }

@@ -22,6 +22,9 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
 
+// restCheck is how often a poller that leaves polling to a shared one looks for other work.
+const restCheck = 250 * time.Millisecond
+
 var errFinished = errors.New("stop_at is reached")
 
 // poller polls the max LSN and has the tasks for what is new queued. It belongs to the goroutine that calls run.
@@ -36,6 +39,9 @@ type poller struct {
 	changes   stream.Planner
 	snapshots *snapshot.Loader
 	queue     batch.Queue
+	turn      *turn
+	// watchHead is sqlserver.Client.WatchHead, or nil if this poller asks for itself while it is idle.
+	watchHead func(seen lsn.LSN) (moved <-chan struct{}, done func())
 
 	// next is the lowest LSN that no task covers yet.
 	next lsn.LSN
@@ -63,6 +69,11 @@ func (p *poller) run(ctx context.Context) error {
 
 		from, last := p.next, cmp.Or(p.stopAt.LSN, lsn.Last)
 		to := lsn.Min(lsn.Min(head.LSN, p.plan.SwitchAt.Prev()), last)
+		if !to.Less(from) || !loaded {
+			if err := p.turn.take(ctx); err != nil {
+				return err
+			}
+		}
 		if !to.Less(from) {
 			if p.next, err = p.changes.Plan(ctx, from, to, to == last); err != nil {
 				return err
@@ -83,11 +94,40 @@ func (p *poller) run(ctx context.Context) error {
 		case waitsForCapture && time.Since(p.lastStallCheck) >= monitor.Interval:
 			err = p.requireCapture(ctx, false)
 		default:
-			// A backlog takes longer than this to queue. A few changes at a time must not keep the server busy with polls.
-			err = retry.Sleep(ctx, p.interval-time.Since(began))
+			err = p.rest(ctx, head.LSN, began)
 		}
 		if err != nil {
 			return err
+		}
+	}
+}
+
+// rest waits until the next poll is due. The last began at `polled`, and found `head`.
+func (p *poller) rest(ctx context.Context, head lsn.LSN, polled time.Time) error {
+	if err := p.turn.giveBack(ctx); err != nil {
+		return err
+	}
+	// A backlog takes longer than this to queue. A few changes at a time must not keep the server busy with polls.
+	err := retry.Sleep(ctx, p.interval-time.Since(polled))
+	caughtUp := head.Less(p.next)
+	if err != nil || p.watchHead == nil || !caughtUp {
+		return err
+	}
+
+	moved, done := p.watchHead(head)
+	defer done()
+	for {
+		select {
+		case <-moved:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(restCheck):
+		}
+		// A reload begins without a commit, and a run that is meant to end has to notice a stalled capture job.
+		stallCheckDue := !p.policy.StopAt.IsZero() && time.Since(polled) >= monitor.Interval
+		if !p.snapshots.Loaded() || stallCheckDue {
+			return nil
 		}
 	}
 }

@@ -65,6 +65,9 @@ type Config[A Attempt] struct {
 	Delivered func([]format.Message)
 	Watch     *Watch
 	Log       Logger
+	// Wanted is set if several deliveries serve one host. Next returns a batch only in exchange for a token from it, so
+	// that the lock is checked when the batch really goes. Those that wait for a token get one in the order of asking.
+	Wanted chan struct{}
 }
 
 // Delivery belongs to the goroutine that calls Next. Acknowledgements reach it through a channel.
@@ -119,14 +122,23 @@ func (d *Delivery[A]) Drained() <-chan struct{} { return d.drained }
 
 // Next returns the next batch to send with the function that takes its answer, or ErrEnded once `ended` is closed.
 func (d *Delivery[A]) Next(ctx context.Context, ended <-chan struct{}) (none A, _ func(error), _ error) {
+	mayGo := d.config.Wanted == nil
+	putBack := func() {
+		if mayGo && d.config.Wanted != nil {
+			mayGo = false
+			d.config.Wanted <- struct{}{}
+		}
+	}
 	for {
 		select {
 		case <-ended: // an input that has stopped for a refusal must not send that batch again
+			putBack()
 			return none, nil, ErrEnded
 		default:
 		}
 		var incoming <-chan batch.Batch
 		var lookAgain <-chan time.Time
+		var wanted <-chan struct{}
 		tenure, held := d.config.Tenure()
 		waiting := len(d.unfinished) > 0 || d.ready != nil && d.inFlight < d.config.MaxInFlight
 		switch {
@@ -137,6 +149,8 @@ func (d *Delivery[A]) Next(ctx context.Context, ended <-chan struct{}) (none A, 
 			lookAgain = time.After(time.Until(d.retryAt))
 		case waiting && !held:
 			lookAgain = time.After(leasePoll)
+		case waiting && !mayGo:
+			wanted = d.config.Wanted
 		case waiting:
 			next := d.takeNext()
 			if next.generation == d.config.Keeper.Generation() {
@@ -154,7 +168,10 @@ func (d *Delivery[A]) Next(ctx context.Context, ended <-chan struct{}) (none A, 
 			incoming = d.batches
 		}
 
+		putBack()
 		select {
+		case <-wanted:
+			mayGo = true
 		case next, open := <-incoming:
 			if open {
 				d.receive(next)

@@ -10,4 +10,6 @@ type Host struct {
 	Direct bool
 	// OnBlock may be nil. It is called as Watch.Run's observer is, and with nil when the input closes.
 	OnBlock func(input *Watch, block *Block)
+	// OnFault may be nil. It is told why one of an input's databases is not read, and "" once that is over. `subject` tells them apart.
+	OnFault func(subject, reason string)
 }

@@ -40,8 +40,8 @@ func (e envelope) appendChange(dst []byte, t *Table, c *Change, key []byte) (_ [
 
 // appendHead opens an envelope or a notice with the fields that all have.
 func (t *Table) appendHead(dst []byte, op change.Op, commit *Commit, position lsn.Position) []byte {
-	dst = append(append(append(dst, `{"op":"`...), op...), `","table":`...)
-	dst = append(dst, t.name...)
+	dst = append(append(append(dst, `{"op":"`...), op...), `",`...)
+	dst = append(dst, t.names...)
 	if commit != nil {
 		dst = append(append(append(dst, `,"lsn":"`...), commit.LSNText...), '"')
 	}

@@ -32,7 +32,7 @@ type Table struct {
 	options Options
 	layout  layout
 	epoch   uint16
-	name    []byte // as a JSON string
+	names   []byte // the fields "database" and "table"
 	// identity has the columns that both old and new rows hold.
 	columns, key, identity []column
 }
@@ -57,7 +57,8 @@ func NewTable(source *sqlserver.Source, epoch uint16, options Options) (*Table, 
 		layout:   layoutFor(options),
 		epoch:    epoch,
 	}
-	t.name = appendString(nil, t.Info.String())
+	t.names = appendString([]byte(`"database":`), t.Info.Database)
+	t.names = appendString(append(t.names, `,"table":`...), t.Info.String())
 	for _, c := range source.Columns {
 		described := column{
 			Column:    c,

@@ -154,7 +154,7 @@ func FuzzMessagesKeepTheirNames(f *testing.F) {
 		require.NoError(t, w.Add(after))
 
 		require.JSONEq(t, marshalled(t, map[string]any{
-			"op": "update", "table": "dbo." + name, "lsn": after.Position.LSN, "position": string(after.Position.Append(nil, 0)), "changed": []string{column},
+			"op": "update", "database": "", "table": "dbo." + name, "lsn": after.Position.LSN, "position": string(after.Position.Append(nil, 0)), "changed": []string{column},
 			"key": map[string]any{column + "_id": 7}, "before": map[string]any{column + "_id": 7, column: old}, "after": map[string]any{column + "_id": 7, column: fresh},
 		}), string(w.Messages[0].Body))
 	})

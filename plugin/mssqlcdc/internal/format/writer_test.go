@@ -110,5 +110,5 @@ func TestDeleteOfAllCopiesHasOnlyTheIdentity(t *testing.T) {
 	identity, err := w.table.AppendIdentity(nil, []driver.Value{int64(1), nil, "legacy"}, lsn.LSN{})
 	require.NoError(t, err)
 	require.NoError(t, w.AddDeleteAll(string(identity), lsn.Snapshot(lsn.LSN{9: 1}, 3)))
-	assert.Regexp(t, `^\{"op":"delete","table":"dbo.t","lsn":"\w+","position":"\w+","all_copies":true,"before":\{"a":1,"b":null\}\}$`, string(w.Messages[0].Body))
+	assert.Regexp(t, `^\{"op":"delete","database":"\w*","table":"dbo.t","lsn":"\w+","position":"\w+","all_copies":true,"before":\{"a":1,"b":null\}\}$`, string(w.Messages[0].Body))
 }

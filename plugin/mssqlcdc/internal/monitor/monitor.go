@@ -61,6 +61,8 @@ type Config struct {
 	Manage    func() error
 	Metrics   Metrics
 	Log, Once logging.Logger
+	// Interval, if set, takes the place of the constant.
+	Interval func() time.Duration
 }
 
 // Monitor belongs to the goroutine that calls Run.
@@ -98,10 +100,17 @@ func (m *Monitor) Run(ctx context.Context) (err error) {
 				return err
 			}
 		}
-		if err := retry.Sleep(ctx, Interval); err != nil {
+		if err := retry.Sleep(ctx, m.interval()); err != nil {
 			return err
 		}
 	}
+}
+
+func (m *Monitor) interval() time.Duration {
+	if m.config.Interval == nil {
+		return Interval
+	}
+	return m.config.Interval()
 }
 
 func (m *Monitor) check(ctx context.Context, health window.Health) error {

@@ -18,10 +18,14 @@ import (
 )
 
 // requestInterval is how often the cache is asked for a new request.
-const requestInterval = 500 * time.Millisecond
+const requestInterval, slowRequestInterval = 500 * time.Millisecond, 3 * time.Second
 
 // serveRequests carries out the commands' requests, in order. `next` is the Batcher's Next.
 func (s *Loader) serveRequests(ctx context.Context, next func() lsn.LSN) error {
+	interval := requestInterval
+	if s.config.OneOfMany {
+		interval = slowRequestInterval
+	}
 	for taken := s.config.State.Requests; ; {
 		requests, err := s.config.Requests(ctx, taken)
 		// A cache that is down is reported by whoever writes the checkpoint. One file can be unreadable by itself, as after a command under sudo.
@@ -39,7 +43,7 @@ func (s *Loader) serveRequests(ctx context.Context, next func() lsn.LSN) error {
 			}
 			taken = request.Number
 		}
-		if err := retry.Sleep(ctx, requestInterval); err != nil {
+		if err := retry.Sleep(ctx, interval); err != nil {
 			return err
 		}
 	}

@@ -52,6 +52,8 @@ type Config struct {
 	Now  time.Time
 	// Newest returns how far capture has got by now.
 	Newest func(context.Context) (lsn.LSN, error)
+	// OneOfMany tells that the input has other databases, so that each asks for requests less often.
+	OneOfMany bool
 	// Requests returns the commands' requests behind the first `taken`. Waiting is the number of the last one that there was when the session began.
 	Requests    func(ctx context.Context, taken int) ([]checkpoint.Request, error)
 	Waiting     int

@@ -37,6 +37,8 @@ type Server struct {
 	// Warnf, if set, is told of a long wait for a lock. Without it, such a wait ends in an error that is Blocked.
 	Warnf func(format string, args ...any)
 
+	// shared is nil if the Server's clients have connections of their own.
+	shared   *Shared
 	patience patience
 	// loggedIn is set by the first login. From then on a refused login is taken for a failover.
 	loggedIn atomic.Bool
@@ -90,22 +92,33 @@ type pool struct {
 	server *Server
 	// scan is set by scanning.
 	scan *scan
+	// loan is nil unless db is shared with other clients.
+	loan *loan
 }
 
 // Client returns a client that reads changes on up to `readers` connections.
 // All its connections are cut when ctx ends.
 func (s *Server) Client(ctx context.Context, readers int) *Client {
-	open := func(size int) pool {
-		db := sql.OpenDB(connector{server: s, lifetime: ctx})
-		db.SetMaxOpenConns(size)
-		db.SetMaxIdleConns(size)
-		return pool{db: db, server: s}
+	if s.shared != nil {
+		return s.shared.client(ctx, s, readers)
 	}
+	open := func(size int) pool { return pool{db: s.open(ctx, size, size), server: s} }
 	return &Client{server: s, control: open(controlConnections), side: open(sideConnections), readers: open(readers)}
+}
+
+// open returns up to `most` connections, or any number for 0. They are cut when ctx ends.
+func (s *Server) open(ctx context.Context, most, mostIdle int) *sql.DB {
+	db := sql.OpenDB(connector{server: s, lifetime: ctx})
+	db.SetMaxOpenConns(most)
+	db.SetMaxIdleConns(mostIdle)
+	return db
 }
 
 // Close releases the connections.
 func (c *Client) Close() {
+	if c.server.shared != nil {
+		return
+	}
 	_, _, _ = c.control.db.Close(), c.side.db.Close(), c.readers.db.Close()
 }
 
@@ -150,6 +163,14 @@ func (connector) Driver() driver.Driver { return &mssql.Driver{} }
 
 // lend lends one of the driver's connections. database/sql would copy and convert every value.
 func (p pool) lend(ctx context.Context, use func(connection) error) error {
+	if p.loan != nil {
+		return p.lendShared(ctx, use)
+	}
+	return p.lendAny(ctx, use)
+}
+
+// lendAny does not mind which database the connection is in.
+func (p pool) lendAny(ctx context.Context, use func(connection) error) error {
 	conn, err := p.db.Conn(ctx)
 	if err != nil {
 		return err

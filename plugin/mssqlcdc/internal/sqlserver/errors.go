@@ -44,6 +44,8 @@ var damageErrors = []int32{211, 605, 608, 644, 669, 682, 823, 824, 825, 829, 832
 type Unavailable struct {
 	cause   string
 	blocked bool
+	// answered tells that the server has sent the error, so the connection may still work.
+	answered bool
 }
 
 func (e *Unavailable) Error() string { return e.cause }
@@ -106,7 +108,7 @@ func classify(err error) error {
 	case refused.has(damageErrors...):
 		return statementError{refused}
 	case refused.has(passingErrors...), raw.Class >= firstResourceErrors:
-		return &Unavailable{cause: "the server is busy or restarting: " + refused.String(), blocked: refused.has(errDeadlock, errLockTimeout)}
+		return &Unavailable{cause: "the server is busy or restarting: " + refused.String(), blocked: refused.has(errDeadlock, errLockTimeout), answered: true}
 	}
 	return statementError{refused}
 }

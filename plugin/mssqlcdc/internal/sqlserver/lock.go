@@ -34,6 +34,9 @@ type Confirmation struct {
 // WithLock takes a lock, and keeps it until ctx ends or the connection fails. It calls
 // confirmed when it has the lock, and then once in every LockPulse. It always returns an error.
 func (c *Client) WithLock(ctx context.Context, lock Lock, confirmed func(Confirmation) error) error {
+	if shared := c.server.shared; shared != nil {
+		return shared.locks.with(ctx, c.server, lock, confirmed)
+	}
 	// The wait gives the server time to notice that a previous holder has gone.
 	const acquire = `DECLARE @result int;
 EXEC @result = sys.sp_getapplock @Resource = @name, @LockMode = 'Exclusive', @LockOwner = 'Session', @LockTimeout = 2000;

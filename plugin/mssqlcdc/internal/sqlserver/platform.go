@@ -24,7 +24,6 @@ type Platform struct {
 
 // Platform asks in two requests, since Azure and RDS may refuse the second.
 func (c *Client) Platform(ctx context.Context) (platform Platform, err error) {
-	const azureSQLDatabase = 5
 	const traits = `SELECT CASE WHEN N'a' = N'A' THEN 0 ELSE 1 END, CAST(SERVERPROPERTY('EngineEdition') AS int), ` +
 		`CAST(DATABASEPROPERTYEX(DB_NAME(), 'IsPublished') AS int);`
 	err = ask(ctx, c.control, traits, nil, func(r *reply) error {

@@ -53,6 +53,9 @@ func (s *Session) refuseInTransaction() {
 
 func (s *Session) mustEnter(name string) *database {
 	db := s.engine.mustFindDatabase(name)
+	if db.offline.Load() {
+		panic(sqlerr.Batch(942, "Database '%s' cannot be opened because it is offline.", db.name).Level(14, 4))
+	}
 	if !db.admits(s.login) {
 		panic(sqlerr.Batch(916, "The server principal \"%s\" is not able to access the database \"%s\" under the current security context.", s.login, db.name).Level(14, 1))
 	}
@@ -60,6 +63,10 @@ func (s *Session) mustEnter(name string) *database {
 }
 
 func (s *Session) use(name string) {
+	const azureSQLDatabase = 5
+	if s.engine.config.EngineEdition == azureSQLDatabase && fold(name) != fold(s.db.name) {
+		panic(sqlerr.Batch(40508, "USE statement is not supported to switch between databases. Use a new connection to connect to a different database."))
+	}
 	db := s.mustEnter(name)
 	if s.nesting == 0 {
 		s.out.DatabaseChanged(db.name, s.db.name)
@@ -120,6 +127,8 @@ func (s *Session) alterDatabase(node *ast.AlterDatabaseSetStatement) {
 			db.readOnly.Store(simple.OptionKind == "ReadOnly")
 		case simple != nil && (simple.OptionKind == "SingleUser" || simple.OptionKind == "MultiUser"):
 			db.singleUser.Store(simple.OptionKind == "SingleUser")
+		case simple != nil && (simple.OptionKind == "Offline" || simple.OptionKind == "Online"):
+			db.offline.Store(simple.OptionKind == "Offline")
 		case toggle != nil && toggle.OptionKind == "AllowSnapshotIsolation":
 			db.allowSnapshot.Store(toggle.OptionState == "On")
 		default:

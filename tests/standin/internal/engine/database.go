@@ -25,9 +25,9 @@ type database struct {
 	writer    atomic.Pointer[transaction] // the holder, if it spans statements
 	contents  atomic.Pointer[contents]
 
-	readOnly, singleUser, allowSnapshot atomic.Bool
-	rowVersion                          atomic.Int64
-	retention                           atomic.Int64 // of the cleanup job, in minutes
+	offline, readOnly, singleUser, allowSnapshot atomic.Bool
+	rowVersion                                   atomic.Int64
+	retention                                    atomic.Int64 // of the cleanup job, in minutes
 
 	// jobMu is held through each of the job's scans, so that none ends after the job was stopped.
 	jobMu      sync.Mutex

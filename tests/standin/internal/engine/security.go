@@ -55,6 +55,9 @@ func (c *catalog) userFor(login string) (principal, bool) {
 
 // admits tells whether a login may enter. Single-user mode keeps out all but the administrator.
 func (db *database) admits(login string) bool {
+	if db.offline.Load() {
+		return false
+	}
 	_, isUser := db.contents.Load().catalog.userFor(login)
 	return login == adminLogin || db.name == "master" || isUser && !db.singleUser.Load()
 }

@@ -131,7 +131,8 @@ func (s *Session) visibleTables() []*table {
 
 var (
 	databasesView = describe("sys", "databases", columnsOf(intType, "database_id"), columnsOf(sqltype.SysName, "name", "collation_name"),
-		columnsOf(bitType, "is_cdc_enabled", "is_read_only", "is_read_committed_snapshot_on"), columnsOf(tinyintType, "snapshot_isolation_state"))
+		columnsOf(bitType, "is_cdc_enabled", "is_read_only", "is_read_committed_snapshot_on"), columnsOf(tinyintType, "snapshot_isolation_state"),
+		columnsOf(bitType, "is_distributor"), columnsOf(intType, "source_database_id"))
 	recoveryView = describe("sys", "database_recovery_status", columnsOf(intType, "database_id"), columnsOf(guidType, "database_guid", "recovery_fork_guid"))
 	schemasView  = describe("sys", "schemas", columnsOf(intType, "schema_id"), columnsOf(sqltype.SysName, "name"))
 
@@ -150,6 +151,7 @@ func (s *Session) listDatabases() (rows [][]sqltype.Value) {
 		rows = append(rows, []sqltype.Value{
 			intValue(db.id), sqltype.FromString(db.name), sqltype.FromString(db.contents.Load().catalog.collation.Name),
 			sqltype.FromBool(db.capture.Load().enabled), sqltype.FromBool(db.readOnly.Load()), sqltype.FromBool(false), sqltype.FromBool(db.allowSnapshot.Load()),
+			sqltype.FromBool(false), sqltype.Null,
 		})
 	}
 	return rows

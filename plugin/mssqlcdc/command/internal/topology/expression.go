@@ -8,7 +8,7 @@ import (
 // Bloblang does not tell which parts of a message a query reads. These patterns
 // recognise the plain forms; whatever else is in a query counts as unknown.
 var (
-	tableName     = reference("table|database_schema", "table")
+	tableName     = reference("table|database_schema|database", "(?:table|database)")
 	operation     = reference("operation", "op")
 	rowKey        = regexp.MustCompile(`\bthis\.key\b`)
 	constants     = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\.\w+|\b(?:true|false|null)\b`)

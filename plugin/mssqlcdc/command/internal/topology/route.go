@@ -190,7 +190,8 @@ func (r *router) test(check string) func(sample) (matches, known bool) {
 			return false, false
 		}
 		message := service.NewMessage(nil)
-		message.SetStructuredMut(map[string]any{"op": string(each.op), "table": table.String()})
+		message.SetStructuredMut(map[string]any{"op": string(each.op), "database": table.Database, "table": table.String()})
+		message.MetaSetMut(change.MetaDatabase, table.Database)
 		message.MetaSetMut(change.MetaDatabaseSchema, table.Schema)
 		message.MetaSetMut(change.MetaTable, table.Name)
 		message.MetaSetMut(change.MetaOperation, string(each.op))
