@@ -188,6 +188,37 @@ func TestSetupNeedsNoConnectionForPlainNames(t *testing.T) {
 	assert.Equal(t, 1, isOwner)
 }
 
+func TestSetupCoversEveryDatabase(t *testing.T) {
+	t.Parallel()
+	s := bareServer(t, standin.Options{}, "CREATE DATABASE other")
+	var tenants []*harness.Server
+	for id, name := range []string{"tenant_a", "tenant_b"} {
+		tenant := s.TenantWithoutCDC(name)
+		tenant.Exec("CREATE TABLE t (id int PRIMARY KEY); INSERT t VALUES (%d)", id)
+		tenants = append(tenants, tenant)
+	}
+	code, text := command(t, nil, "init", "--database", "tenant_*", s.URL())
+	require.Zero(t, code, text)
+	assert.Contains(t, text, "user id=cdc_reader")
+	assert.Contains(t, text, "[dbo].[t]")
+
+	pipeline := newPipeline(t, s, settings{"databases": []string{"tenant_*"}, "capture_instances": []string{"dbo.t"}})
+	assert.NotContains(t, setupScript(t, pipeline, "--admin", s.URL(), "--database", "tenant_b"), "tenant_a")
+	script := setupScript(t, pipeline, "--admin", s.URL())
+	assert.NotContains(t, script, "other]")
+	runTwice(t, s, script)
+	for _, tenant := range tenants {
+		tenant.Capture()
+	}
+	assert.ElementsMatch(t, []string{"read 0", "read 1", "snapshot_end", "snapshot_end"}, harness.Briefs(pipeline.Drain()))
+
+	s.TenantWithoutCDC("tenant_empty")
+	code, printed := commandOn(t, pipeline, "setup", "--admin", s.URL())
+	assert.Equal(t, 1, code)
+	assert.Contains(t, printed, "USE [tenant_b];")
+	assert.Contains(t, printed, `the script leaves out the database "tenant_empty"`)
+}
+
 // The stand-in has neither RDS's procedure nor users with passwords, so each script runs where that part is done.
 func TestSetupFitsThePlatform(t *testing.T) {
 	t.Parallel()

@@ -39,10 +39,36 @@ func setup(c *cli.Context, path string) error {
 	if err := p.pick(c.String("key")); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	needs, err := p.Setup(c.Context, options)
-	if err != nil {
+	var missing error
+	if p.HasDatabases() {
+		if options.Databases, missing = p.databasesToSetUp(c, options.Admin); options.Databases == nil {
+			return missing
+		}
+	} else if err := p.chooseDatabase(c); err != nil {
 		return err
 	}
+	needs, leftOut := p.Setup(c.Context, options)
+	if len(needs.Databases) == 0 {
+		return leftOut
+	}
+	return errors.Join(printScript(c, needs), missing, leftOut)
+}
+
+// databasesToSetUp lists them as the administrator. Its error can come with names: it then tells of others that do not exist.
+func (p *pipeline) databasesToSetUp(c *cli.Context, administrator *sqlserver.Server) ([]string, error) {
+	if administrator == nil {
+		return nil, errors.New("the input has databases, so the server must be asked. " + admin.AdminRemedy)
+	}
+	lister := p.Inspection
+	lister.Server = administrator.In("master")
+	names, missing, err := lister.Databases(c.Context, c.String(databaseFlag.Name))
+	if len(missing) > 0 {
+		err = errors.New(strings.Join(missing, " "))
+	}
+	return names, err
+}
+
+func printScript(c *cli.Context, needs sqlserver.Setup) error {
 	script, err := needs.Script()
 	if err != nil {
 		return err

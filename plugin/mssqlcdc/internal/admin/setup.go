@@ -20,11 +20,15 @@ type SetupOptions struct {
 	Admin   *sqlserver.Server
 	Hosting sqlserver.Hosting
 	Login   string
+	// Databases are those that the input's `databases` matches, if it has that. They need Admin.
+	Databases []string
 }
 
-const adminRemedy = "Give an administrator's connection string with --admin or MSSQL_ADMIN_DSN; setup only reads through it"
+// AdminRemedy says how to let setup ask the server.
+const AdminRemedy = "Give an administrator's connection string with --admin or MSSQL_ADMIN_DSN; setup only reads through it"
 
 // Setup works out what the pipeline needs of its server. It changes nothing there.
+// If only some of many databases fail, it returns the others with the error.
 func (in Inspector) Setup(ctx context.Context, options SetupOptions) (sqlserver.Setup, error) {
 	account := in.Server.Account()
 	account.Login = cmp.Or(options.Login, account.Login)
@@ -49,13 +53,36 @@ func (in Inspector) Setup(ctx context.Context, options SetupOptions) (sqlserver.
 	}
 
 	var err error
-	if options.Admin == nil {
+	switch {
+	case options.Admin == nil:
 		err = in.addFromConfig(&setup)
-	} else {
-		err = in.addFromServer(ctx, &setup, options.Admin, in.Server.NamedDatabase())
+	case options.Databases == nil:
+		err = in.addFromServer(ctx, &setup, options.Admin, in.Server.DatabaseName())
+	default:
+		err = in.addEach(ctx, &setup, options)
 	}
 	setup.Hosting = cmp.Or(options.Hosting, setup.Hosting)
+	if err != nil && options.Databases == nil {
+		return sqlserver.Setup{}, err
+	}
 	return setup, err
+}
+
+// addEach leaves out the databases that fail, so that one tenant does not hold up the rest.
+func (in Inspector) addEach(ctx context.Context, setup *sqlserver.Setup, options SetupOptions) (failures error) {
+	for _, name := range options.Databases {
+		if err := in.addFromServer(ctx, setup, options.Admin, name); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("the script leaves out the database %q: %w", name, err))
+		}
+	}
+	// The reader lists the databases from this one. Every login may enter master, except on Azure SQL Database.
+	home := cmp.Or(in.Server.DatabaseName(), "master")
+	isHome := func(name string) bool { return strings.EqualFold(name, home) }
+	isOpen := isHome("master") && cmp.Or(options.Hosting, setup.Hosting) != sqlserver.AzureSQL
+	if len(setup.Databases) > 0 && !isOpen && !slices.ContainsFunc(options.Databases, isHome) {
+		setup.Databases = append(setup.Databases, sqlserver.DatabaseSetup{Name: home, OnlyToConnect: true})
+	}
+	return failures
 }
 
 func (in Inspector) catalog(ctx context.Context, server *sqlserver.Server) (sqlserver.Catalog, error) {
@@ -69,13 +96,13 @@ var errNoDatabase = errors.New("the connection string names no database; add dat
 
 // addFromConfig adds the pipeline's database without asking the server. The script finds out which tables are enabled.
 func (in Inspector) addFromConfig(setup *sqlserver.Setup) error {
-	db := sqlserver.DatabaseSetup{Name: in.Server.NamedDatabase()}
+	db := sqlserver.DatabaseSetup{Name: in.Server.DatabaseName()}
 	if db.Name == "" {
 		return errNoDatabase
 	}
 	tables, err := in.Policy.Selector.NamedTables()
 	if err != nil {
-		return fmt.Errorf("%w, so the server must be asked. %s", err, adminRemedy)
+		return fmt.Errorf("%w, so the server must be asked. %s", err, AdminRemedy)
 	}
 	selection, err := in.Policy.Selector.Pick(sqlserver.PlanInstances(tables, nil))
 	if err != nil {
@@ -84,7 +111,7 @@ func (in Inspector) addFromConfig(setup *sqlserver.Setup) error {
 	for _, instances := range selection.Tables {
 		_, hasKey := in.Policy.Selector.KeyOf(instances[0])
 		if hasKey && setup.Read.Path == sqlserver.Net {
-			return fmt.Errorf("net changes by key_columns need the name of an index, so the server must be asked. %s", adminRemedy)
+			return fmt.Errorf("net changes by key_columns need the name of an index, so the server must be asked. %s", AdminRemedy)
 		}
 		db.Tables = append(db.Tables, sqlserver.TableSetup{Instances: instances, IsNew: true})
 	}
@@ -94,13 +121,11 @@ func (in Inspector) addFromConfig(setup *sqlserver.Setup) error {
 }
 
 // addFromServer adds a database with those of its tables that the pipeline names.
-func (in Inspector) addFromServer(ctx context.Context, setup *sqlserver.Setup, admin *sqlserver.Server, database string) (err error) {
+func (in Inspector) addFromServer(ctx context.Context, setup *sqlserver.Setup, admin *sqlserver.Server, database string) error {
 	if database == "" {
 		return errNoDatabase
 	}
-	if in.Server, err = admin.InDatabase(database); err != nil {
-		return err
-	}
+	in.Server = admin.In(database)
 	client, done := in.connect(ctx)
 	defer done()
 	catalog, err := client.Catalog(ctx)
@@ -135,6 +160,9 @@ func (in Inspector) addFromServer(ctx context.Context, setup *sqlserver.Setup, a
 	for i := range db.Tables {
 		group.Go(func() error { return client.Examine(ctx, &db.Tables[i]) })
 	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
 	setup.Hosting, setup.Databases = catalog.Hosting, append(setup.Databases, db)
-	return group.Wait()
+	return nil
 }

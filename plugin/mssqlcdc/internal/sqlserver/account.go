@@ -66,16 +66,6 @@ func (s *Server) As(login string) (*Server, error) {
 	return NewServer(formatDSN(settings))
 }
 
-// InDatabase returns the same server and login for another database.
-func (s *Server) InDatabase(name string) (*Server, error) {
-	settings := maps.Clone(s.given)
-	settings[msdsn.Database] = name
-	return NewServer(formatDSN(settings))
-}
-
-// NamedDatabase returns the database that the connection string names, or "".
-func (s *Server) NamedDatabase() string { return s.config.Database }
-
 // LacksPassword reports whether signing in is sure to fail, and would only count towards a lockout.
 func (s *Server) LacksPassword() bool {
 	return s.config.User != "" && cmp.Or(s.config.Password, s.given[fedAuth], s.given[authenticator]) == ""

@@ -47,7 +47,7 @@ WHERE is_ms_shipped = 0 AND is_tracked_by_cdc = 0 AND SCHEMA_NAME(schema_id) <> 
 }
 
 func hostingOf(engineEdition int64, hasRDSAdmin bool) Hosting {
-	const azureSQLDatabase, managedInstance = 5, 8
+	const managedInstance = 8
 	switch {
 	case engineEdition == azureSQLDatabase:
 		return AzureSQL

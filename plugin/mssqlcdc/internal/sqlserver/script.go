@@ -26,6 +26,8 @@ type Setup struct {
 type DatabaseSetup struct {
 	Name   string
 	Tables []TableSetup
+	// OnlyToConnect tells that the pipeline reads nothing of it.
+	OnlyToConnect bool
 	// Notes are for the person who runs the script.
 	Notes []string
 }
@@ -34,6 +36,9 @@ type DatabaseSetup struct {
 func (s Setup) Script() (string, error) {
 	w := &scriptWriter{}
 	w.comment("Enables CDC for a pipeline and lets it read, for --platform %s. It is safe to run twice.", s.Hosting)
+	if s.Hosting == AzureSQL && len(s.Databases) > 1 {
+		w.comment("Run it once in each of the databases that it names.")
+	}
 	if s.makesPassword() {
 		w.comment("Run it as an administrator with sqlcmd -b -f 65001 -i, and the login's password in the environment variable MSSQL_PASSWORD.")
 		w.comment("In another client, type the password between the quotes of the next line. Either way, write a ' in it twice.")
@@ -43,7 +48,7 @@ func (s Setup) Script() (string, error) {
 	s.writeServer(w)
 	for _, db := range s.Databases {
 		if err := s.writeDatabase(w, db); err != nil {
-			return "", err
+			return "", fmt.Errorf("in the database %q, %w", db.Name, err)
 		}
 	}
 	return w.text.String(), nil
@@ -116,6 +121,13 @@ func (s Setup) writeDatabase(w *scriptWriter, db DatabaseSetup) error {
 	if !s.IsAdministrator {
 		s.writeUser(w)
 	}
+	if db.OnlyToConnect {
+		return nil
+	}
+	if s.NeedsOwner && !s.IsAdministrator {
+		w.comment("manage_instances needs db_owner, which can read and change everything in the database.")
+		w.statement("ALTER ROLE db_owner ADD MEMBER %s;", QuoteName(s.User))
+	}
 	enable := "EXEC sys.sp_cdc_enable_db;"
 	if s.Hosting == RDS {
 		enable = "EXEC msdb.dbo.rds_cdc_enable_db " + QuoteText(db.Name) + ";"
@@ -139,10 +151,6 @@ func (s Setup) writeUser(w *scriptWriter) {
 		w.createWithPassword("DATABASE_PRINCIPAL_ID("+textExpression(s.User)+") IS NULL", "CREATE USER "+user)
 	default:
 		w.statement("IF DATABASE_PRINCIPAL_ID(%s) IS NULL CREATE USER %s FOR LOGIN %s;", QuoteText(s.User), user, QuoteName(s.Account.Login))
-	}
-	if s.NeedsOwner {
-		w.comment("manage_instances needs db_owner, which can read and change everything in the database.")
-		w.statement("ALTER ROLE db_owner ADD MEMBER %s;", user)
 	}
 }
 
