@@ -56,8 +56,8 @@ type input struct {
 	// ended is closed once the input has finished or stopped, and failure says which.
 	ended   chan struct{}
 	failure error
-	// stoodBy is closed once another reader has been found to hold the lock.
-	stoodBy chan struct{}
+	// retried is the last error that was tried again.
+	retried atomic.Pointer[error]
 	// release gives up the claim on the checkpoint.
 	release func()
 }
@@ -72,13 +72,13 @@ func newInput(settings settings, resources *service.Resources, log *service.Logg
 	}
 	in := &input{
 		settings: settings, resources: resources, log: log, keeper: keeper, metrics: metrics,
-		cancel: func() {}, ended: make(chan struct{}), stoodBy: make(chan struct{}), release: func() {},
+		cancel: func() {}, ended: make(chan struct{}), release: func() {},
 	}
 	in.reporter = lease.NewReporter(settings.store(resources).SaveReader)
-	settings.reader.Failed = in.reporter.Failed
+	settings.reader.Failed = in.noteRetry
 	in.lease = lease.New(lease.Config{
-		Server: settings.reader.Server, Keeper: keeper, StandBy: settings.reader.Policy.StopAt.IsZero(), Log: log, Standing: in.showStandby,
-		Failed: in.reporter.Failed,
+		Server: settings.reader.Server, Keeper: keeper, StandBy: settings.reader.Policy.StopAt.IsZero(), Log: log, Standing: metrics.Standby,
+		Failed: in.noteRetry,
 	})
 	in.receipts = receipts.New(receipts.Config{
 		Keeper: keeper, Find: link.RegistryOf(resources).Find, Key: settings.key, Server: settings.reader.Server.Address(), Ordered: settings.maxInFlight == 1, Log: log,
@@ -93,12 +93,10 @@ func newInput(settings settings, resources *service.Resources, log *service.Logg
 	return in
 }
 
-// showStandby is called by the lease's goroutine alone.
-func (in *input) showStandby(standby bool) {
-	in.metrics.Standby(standby)
-	if standby && !isClosed(in.stoodBy) {
-		close(in.stoodBy)
-	}
+// noteRetry records an error that is tried again.
+func (in *input) noteRetry(err error) {
+	in.reporter.Failed(err)
+	in.retried.Store(&err)
 }
 
 func (in *input) prepare(messages []format.Message, sender delivery.Sender) *attempt {

@@ -23,7 +23,10 @@ const (
 	checkShare = 300 * time.Millisecond
 	// longestKeyName keeps a key, with its suffixes, within the 255 bytes of a file's name.
 	longestKeyName = 128
-	answerPoll     = 100 * time.Millisecond
+	// failingTime is how long a database may keep failing before that is shown. A reconnection takes less.
+	failingTime = 5 * time.Second
+	statePoll   = 250 * time.Millisecond
+	answerPoll  = 100 * time.Millisecond
 )
 
 // member is one database of a manyInput. It runs one input after another, until ctx ends or a run with stop_at does.
@@ -122,20 +125,12 @@ func (m *member) run(ctx context.Context) error {
 	}
 }
 
-// read runs one input to its end. It calls works, in another goroutine, once that reads or stands by for another reader.
+// read runs one input to its end. It calls works, in another goroutine, whenever that begins to read, or to stand by for another reader.
 func (m *member) read(ctx context.Context, works func()) error {
 	in := newInput(m.settings, m.resources, m.log, m.metrics)
+	m.metrics.Standby(false)
 	in.begin()
-	in.workers.Go(func() {
-		select {
-		case <-in.reader.Started():
-			works()
-		case <-in.stoodBy:
-			works()
-		case <-in.ended:
-		case <-ctx.Done():
-		}
-	})
+	in.workers.Go(func() { m.watch(ctx, in, works) })
 	// Close logs its error.
 	defer func() { _ = in.Close(ctx) }()
 	for {
@@ -151,6 +146,25 @@ func (m *member) read(ctx context.Context, works func()) error {
 			defer m.unanswered.Add(-1)
 			return acknowledge(ctx, err)
 		}}
+	}
+}
+
+// watch also shows an error that the input keeps trying again, such as a login to a database that has gone offline.
+func (m *member) watch(ctx context.Context, in *input, works func()) {
+	wasWorking, lastWorked := false, time.Now()
+	for retry.Sleep(ctx, statePoll) == nil && !isClosed(in.ended) {
+		working, err := m.metrics.working.Load(), in.retried.Load()
+		switch {
+		case working && !wasWorking:
+			works()
+			fallthrough
+		case working:
+			in.retried.Store(nil)
+			lastWorked = time.Now()
+		case err != nil && time.Since(lastWorked) >= failingTime:
+			m.show(*err)
+		}
+		wasWorking = working
 	}
 }
 

@@ -2,6 +2,7 @@ package mssqlcdc
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
@@ -15,6 +16,8 @@ import (
 type metrics struct {
 	// database labels every series.
 	database string
+	// working tells that the database is read, or that another reader has it.
+	working *atomic.Bool
 
 	failed                                       *service.MetricGauge
 	changes, gaps                                *service.MetricCounter
@@ -46,7 +49,7 @@ func newMetrics(exporter *service.Metrics) *metrics {
 // of returns the metrics of one database.
 func (m *metrics) of(database string) *metrics {
 	labelled := *m
-	labelled.database = database
+	labelled.database, labelled.working = database, new(atomic.Bool)
 	// An alert on a rise needs the series to exist before it.
 	labelled.gaps.Incr(0, database)
 	labelled.Reading(false)
@@ -60,10 +63,18 @@ func (m *metrics) CaptureAge(age time.Duration) { m.captureAge.Set(int64(age.Sec
 func (m *metrics) TimeToExpiry(left time.Duration) {
 	m.timeToExpiry.Set(int64(left.Seconds()), m.database)
 }
-func (m *metrics) Reading(reading bool) { m.reading.Set(oneIf(reading), m.database) }
 func (m *metrics) Blocked(blocked bool) { m.blocked.Set(oneIf(blocked), m.database) }
 func (m *metrics) Failed(failed bool)   { m.failed.Set(oneIf(failed), m.database) }
-func (m *metrics) Standby(standby bool) { m.standby.Set(oneIf(standby), m.database) }
+
+func (m *metrics) Reading(reading bool) {
+	m.working.Store(reading)
+	m.reading.Set(oneIf(reading), m.database)
+}
+
+func (m *metrics) Standby(standby bool) {
+	m.working.Store(standby)
+	m.standby.Set(oneIf(standby), m.database)
+}
 
 func (m *metrics) TableLag(table string, lag time.Duration) {
 	m.tableLag.Set(int64(lag.Seconds()), m.database, table)

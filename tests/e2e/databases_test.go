@@ -127,6 +127,20 @@ func TestDatabasesJoinFailAndComeBackWhileTheOthersGoOn(t *testing.T) {
 	awaitFrom(t, process.Messages, "tenant_a", "insert 3")
 }
 
+func TestDatabaseWithItsOwnConnectionsIsReportedWhileItIsOffline(t *testing.T) {
+	t.Parallel()
+	s := platformWith(t, standin.Options{EngineEdition: 5}, harness.Function)
+	addTenant(s, "tenant_a", 1)
+	process, address := spawnWithHTTP(t, s.Pipeline(allTenants), toStdout)
+	awaitFrom(t, process.Messages, "tenant_a", "insert 1")
+	for _, state := range []string{"OFFLINE", "ONLINE"} {
+		s.Exec("ALTER DATABASE tenant_a SET %s WITH ROLLBACK IMMEDIATE", state)
+		harness.Eventually(t, "/ready to follow "+state, func() bool {
+			return strings.Contains(fetch(t, address, "/ready"), "Database tenant_a: ") == (state == "OFFLINE")
+		})
+	}
+}
+
 func TestRunWithStopAtFinishesTheOtherDatabasesAndFails(t *testing.T) {
 	t.Parallel()
 	s := serverWith(t, harness.Function)
