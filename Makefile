@@ -60,7 +60,7 @@ dist:
 	@set -e; for platform in $(PLATFORMS); do \
 		name=connect-$(VERSION)-$${platform%/*}-$${platform#*/}; \
 		rm -rf dist/$$name; \
-		go run ./tools/manual dist/$$name; \
+		go run ./cmd/manual dist/$$name; \
 		GOOS=$${platform%/*} GOARCH=$${platform#*/} $(BUILD) -trimpath -o dist/$$name/ ./cmd/connect; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; \
 		rm -rf dist/$$name; \
@@ -70,7 +70,7 @@ dist:
 # Writes the module dist/bento, and builds bin/bento from it.
 bento:
 	rm -rf dist/bento
-	go run ./tools/bento dist/bento $(BENTO_VERSION) $(BENTO_COMPONENTS)
+	go run ./cmd/bento dist/bento $(BENTO_VERSION) $(BENTO_COMPONENTS)
 	cd dist/bento && go mod tidy && go build -o '$(CURDIR)/bin/' ./cmd/bento
 
 clean:

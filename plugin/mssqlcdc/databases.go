@@ -12,10 +12,10 @@ import (
 
 	"github.com/redpanda-data/benthos/v4/public/service"
 
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/capture"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/turns"
 )
 
 // listInterval is the time between two looks for new databases.
@@ -26,7 +26,7 @@ type manyInput struct {
 	settings  settings
 	resources *service.Resources
 	metrics   *metrics
-	turns     *capture.Turns
+	turns     *turns.Turns
 	// count is the number of databases.
 	count atomic.Int64
 
@@ -59,7 +59,7 @@ func newManyInput(settings settings, resources *service.Resources) *manyInput {
 		resources.Logger().Warn(ignored)
 	}
 	return &manyInput{
-		settings: settings, resources: resources, metrics: newMetrics(resources.Metrics()), turns: capture.NewTurns(),
+		settings: settings, resources: resources, metrics: newMetrics(resources.Metrics()), turns: turns.New(),
 		wanted: make(chan struct{}, 1), sent: make(chan sending, 1), members: map[string]*member{},
 		cancel: func() {}, listed: make(chan struct{}), ended: make(chan struct{}),
 	}

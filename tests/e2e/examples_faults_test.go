@@ -110,7 +110,8 @@ func TestIdempotencyKeysOutlastAKillAndTellEqualBodiesApart(t *testing.T) {
 	first := []string{<-keys, <-keys, <-keys}
 	require.Zero(t, pipeline.Spawn(rest).Wait())
 	require.Len(t, keys, 3)
-	assert.Equal(t, first, []string{<-keys, <-keys, <-keys})
+	again := []string{<-keys, <-keys, <-keys}
+	assert.Equal(t, first, again)
 	assert.Len(t, map[string]bool{first[0]: true, first[1]: true, first[2]: true}, 3)
 }
 

@@ -24,9 +24,9 @@ func filteredBy(condition string) settings {
 	return settings{"row_filters": settings{"dbo.t": condition}}
 }
 
-func tenantServer(t *testing.T, path harness.Path, columns string, options ...string) *harness.Server {
+func tenantServer(t *testing.T, path harness.Path, columns string) *harness.Server {
 	s := harness.Start(t, standin.Options{})
-	s.Table(path, "t", columns, options...)
+	s.Table(path, "t", columns)
 	s.Capture()
 	return s
 }

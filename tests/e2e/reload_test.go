@@ -115,7 +115,7 @@ func TestRenamedTableIsLoadedUnderItsNewName(t *testing.T) {
 	assert.Equal(t, s.Rows("u"), harness.Replica{}.Apply(messages...))
 }
 
-func recreateInUpperCase(t *testing.T, options standin.Options) (*harness.Server, harness.Pipeline) {
+func recreateInUpperCase(t *testing.T, options standin.Options) harness.Pipeline {
 	s := platformWith(t, options, harness.Function, "t", "other")
 	s.InsertRange("t", 1, 1, 1)
 	pipeline := s.Pipeline(settings{"on_gap": "snapshot"})
@@ -124,12 +124,12 @@ func recreateInUpperCase(t *testing.T, options standin.Options) (*harness.Server
 	s.Exec("DROP TABLE t")
 	s.Table(harness.Function, "T", idAndValue)
 	s.Commit("INSERT T VALUES (2, 'x')")
-	return s, pipeline
+	return pipeline
 }
 
 func TestTableThatComesBackInAnotherCaseIsRecreated(t *testing.T) {
 	t.Parallel()
-	_, pipeline := recreateInUpperCase(t, standin.Options{})
+	pipeline := recreateInUpperCase(t, standin.Options{})
 	messages := pipeline.Drain()
 	assert.Equal(t, []string{"gap", "insert 2", "read 2", "snapshot_end"}, harness.Briefs(messages))
 	assert.Contains(t, messages[0].Body, `"reason":"recreated"`)
@@ -137,7 +137,7 @@ func TestTableThatComesBackInAnotherCaseIsRecreated(t *testing.T) {
 
 func TestAnotherCaseIsAnotherTableInACaseSensitiveDatabase(t *testing.T) {
 	t.Parallel()
-	_, pipeline := recreateInUpperCase(t, standin.Options{Collation: "Latin1_General_100_CS_AS"})
+	pipeline := recreateInUpperCase(t, standin.Options{Collation: "Latin1_General_100_CS_AS"})
 	run := pipeline.Start(nil)
 	run.AwaitLog("the capture instance of dbo.t was dropped")
 	assert.Equal(t, []string{"insert 2"}, harness.Briefs(run.Await(1)))

@@ -20,10 +20,9 @@ func reloadOn(t *testing.T, pipeline harness.Pipeline, args ...string) string {
 	return printed
 }
 
-func awaitEnds(t *testing.T, run *harness.Run, n int) []message {
+func awaitEnds(t *testing.T, run *harness.Run, n int) {
 	t.Helper()
 	harness.Eventually(t, fmt.Sprint(n, " ends of snapshots"), func() bool { return count(run.Messages(), "snapshot_end") == n })
-	return run.Messages()
 }
 
 func TestReloadOfAStoppedPipelineSkipsNoChange(t *testing.T) {

@@ -139,7 +139,7 @@ func TestSetupGrantsOnlyWhatThePipelineReads(t *testing.T) {
 		"SELECT ssn FROM people": "permission was denied", "SELECT id FROM secrets": "permission was denied", "SELECT ssn FROM cdc.dbo_people_CT": "Invalid column",
 	} {
 		_, err := reader.Exec(query)
-		assert.ErrorContains(t, err, refusal)
+		require.ErrorContains(t, err, refusal)
 	}
 	// Once the tables are enabled, the script still covers them.
 	runTwice(t, s, setupScript(t, pipeline, "--admin", s.URL()))

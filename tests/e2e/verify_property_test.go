@@ -23,7 +23,11 @@ func keepWriting(t *testing.T, write func() error) (stop func()) {
 	stopping := make(chan struct{})
 	var writer sync.WaitGroup
 	writer.Go(func() {
-		for assert.NoError(t, write()) {
+		for {
+			if err := write(); err != nil {
+				t.Error(err)
+				return
+			}
 			select {
 			case <-stopping:
 				return

@@ -218,7 +218,7 @@ func testMisconfigured(r *trial) {
 			assert.True(r.t, r.refusal().Lasting, "%s: %v", fields, err)
 			told += r.refusal().Reason + output.Log()
 		} else {
-			assert.Error(r.t, checkErr, fields)
+			require.Error(r.t, checkErr, fields)
 		}
 		require.Error(r.t, err, fields)
 		assert.NotRegexp(r.t, Secret+"|"+private, told+err.Error())

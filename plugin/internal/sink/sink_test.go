@@ -19,9 +19,9 @@ import (
 var orders = &change.Table{Schema: "dbo", Name: "Orders"}
 
 func TestErrorOpensWithTheTableOnce(t *testing.T) {
-	assert.EqualError(t, Refuse(orders, "01", errors.New("dbo.Orders: too long")), "dbo.Orders at 01: too long")
-	assert.EqualError(t, Fail(orders, "", io.EOF), "dbo.Orders: EOF")
-	assert.EqualError(t, Fail(nil, "", io.EOF), "EOF")
+	require.EqualError(t, Refuse(orders, "01", errors.New("dbo.Orders: too long")), "dbo.Orders at 01: too long")
+	require.EqualError(t, Fail(orders, "", io.EOF), "dbo.Orders: EOF")
+	require.EqualError(t, Fail(nil, "", io.EOF), "EOF")
 	assert.ErrorIs(t, Fail(nil, "", io.EOF), io.EOF)
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/monitor"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/resume"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/turns"
 )
 
 // Config holds the input's settings, parsed and checked.
@@ -30,7 +31,7 @@ type Config struct {
 	// Notices are the kinds of notice to send.
 	Notices []change.Op
 	// Turns and CheckInterval are set only for one of many databases. That is the time until the next round of checks.
-	Turns         *Turns
+	Turns         *turns.Turns
 	CheckInterval func() time.Duration
 }
 

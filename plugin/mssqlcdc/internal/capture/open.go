@@ -72,8 +72,8 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 	// With the task that runs and the one being planned, this keeps every connection busy.
 	s.tasks = make(chan batch.Task, policy.Connections-1)
 	survey := client.Survey(plan.Sources())
-	turn := &turn{turns: r.config.Turns, queue: s.queue, unsent: r.batches}
-	reads := stream.Config{Server: client, Survey: survey, Timeline: commits, Tables: s.tables, Queue: turn.queueAndTake, Go: s.workers.Go}
+	turn := r.config.Turns.For(s.queue, r.batches)
+	reads := stream.Config{Server: client, Survey: survey, Timeline: commits, Tables: s.tables, Queue: turn.QueueAndTake, Go: s.workers.Go}
 	var changes stream.Planner = stream.NewSpans(reads, policy.Connections, r.sizes)
 	if policy.Read.Path == sqlserver.Net {
 		changes = stream.NewNetRanges(reads, r.config.NetInterval, plan.Begin.OpenRanges)

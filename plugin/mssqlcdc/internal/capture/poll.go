@@ -19,6 +19,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stream"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/timeline"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/turns"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
 
@@ -39,7 +40,7 @@ type poller struct {
 	changes   stream.Planner
 	snapshots *snapshot.Loader
 	queue     batch.Queue
-	turn      *turn
+	turn      *turns.Turn
 	// watchHead is sqlserver.Client.WatchHead, or nil if this poller asks for itself while it is idle.
 	watchHead func(seen lsn.LSN) (moved <-chan struct{}, done func())
 
@@ -70,7 +71,7 @@ func (p *poller) run(ctx context.Context) error {
 		from, last := p.next, cmp.Or(p.stopAt.LSN, lsn.Last)
 		to := lsn.Min(lsn.Min(head.LSN, p.plan.SwitchAt.Prev()), last)
 		if !to.Less(from) || !loaded {
-			if err := p.turn.take(ctx); err != nil {
+			if err := p.turn.Take(ctx); err != nil {
 				return err
 			}
 		}
@@ -104,7 +105,7 @@ func (p *poller) run(ctx context.Context) error {
 
 // rest waits until the next poll is due. The last began at `polled`, and found `head`.
 func (p *poller) rest(ctx context.Context, head lsn.LSN, polled time.Time) error {
-	if err := p.turn.giveBack(ctx); err != nil {
+	if err := p.turn.GiveBack(ctx); err != nil {
 		return err
 	}
 	// A backlog takes longer than this to queue. A few changes at a time must not keep the server busy with polls.

@@ -86,7 +86,7 @@ func (d *decision) resetEntry(t *Table, to checkpoint.Mark, reload bool) {
 		d.startSnapshot(t)
 	}
 	// Otherwise the next session is to find what has changed about the table.
-	if reload || t.Added || entry.Identity.Instance != t.Instance.Name || t.Window.Lineage != window.SameInstance {
+	if reload || t.Added || entry.Instance != t.Instance.Name || t.Window.Lineage != window.SameInstance {
 		d.recordShape(t)
 	}
 	entry.WentBack = ""

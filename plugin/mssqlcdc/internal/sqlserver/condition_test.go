@@ -85,6 +85,6 @@ func TestWhereNarrowsOnlyTheCopy(t *testing.T) {
 	assert.Equal(t, "[dbo].[t] AS c", table.wantedRows())
 
 	bad := table.Where("1 = 1) OR (1 = 1")
-	assert.ErrorContains(t, new(Client).TryCondition(t.Context(), bad), "closes nothing")
+	require.ErrorContains(t, new(Client).TryCondition(t.Context(), bad), "closes nothing")
 	assert.ErrorContains(t, bad.readTable(t.Context(), tableRead{}, nil), "closes nothing")
 }

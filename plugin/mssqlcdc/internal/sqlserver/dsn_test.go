@@ -56,7 +56,7 @@ func TestMalformedStringsAreRefusedWithoutQuotingThem(t *testing.T) {
 		"Server=db;AttachDbFilename=SECRET.mdf":                               "AttachDbFilename is not supported",
 		"Server=db;ApplicationIntent=SECRET":                                  "ReadOnly or ReadWrite",
 		"Server=db;ApplicationIntent=readonly;Password=SECRET":                "database must be specified",
-		"Server=db;Password=SECRET;Encrpyt=strict":                            `resembles "encrypt"`,
+		"Server=db;Password=SECRET;Encrypy=strict":                            `resembles "encrypt"`,
 		"Server=db;tlsmin=SECRET":                                             "1.2 or 1.3",
 		"Server=db;Trusted_Connection=yes;Uid=u;Pwd=SECRET":                   "without a domain",
 		"Server=db;Authentication=Active Directory Password;Uid=u;Pwd=SECRET": "applicationclientid",

@@ -54,15 +54,10 @@ func (r *reader) describeTable() *sqlserver.Source {
 	return source
 }
 
-// readAll counts the change rows.
-func (r *reader) readAll(source *sqlserver.Source) (rows int, err error) {
+func (r *reader) readAll(source *sqlserver.Source) error {
 	head, _, err := r.client.Head(r.t.Context(), lsn.Last)
 	require.NoError(r.t, err)
-	err = r.client.Read(r.t.Context(), source, lsn.Before(source.Start), head.LSN, 100, func(*sqlserver.Row) error {
-		rows++
-		return nil
-	})
-	return rows, err
+	return r.client.Read(r.t.Context(), source, lsn.Before(source.Start), head.LSN, 100, func(*sqlserver.Row) error { return nil })
 }
 
 func TestKeyIsTheFirstIndexThatCanServe(t *testing.T) {
@@ -114,7 +109,7 @@ func TestOnlyAChangeOfTheFoundKeyOutdatesASource(t *testing.T) {
 	} {
 		source := r.describe()
 		s.Exec(step.ddl)
-		if _, err := r.readAll(source); step.changes {
+		if err := r.readAll(source); step.changes {
 			require.ErrorIs(t, err, sqlserver.ErrSchemaChanged, step.ddl)
 		} else {
 			require.NoError(t, err, step.ddl)
@@ -132,7 +127,7 @@ func TestColumnIsSeenAsAddedOnceCaptureReachesIt(t *testing.T) {
 	require.Empty(t, early.Uncaptured)
 
 	s.Commit("INSERT t VALUES (2, 2, 2)")
-	_, err := r.readAll(early)
+	err := r.readAll(early)
 	require.ErrorIs(t, err, sqlserver.ErrSchemaChanged)
 	assert.Equal(t, []string{"c"}, r.describe().Uncaptured)
 }

@@ -56,7 +56,7 @@ func TestNetRangesKeepTheirInterval(t *testing.T) {
 		commit()
 		time.Sleep(time.Minute - 1)
 		assert.Equal(t, 1, plan(false))
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Equal(t, 2, plan(false))
 		commit()
 		assert.Equal(t, 3, plan(true), "the end of a run does not wait")

@@ -2,7 +2,7 @@ SET XACT_ABORT ON; SET LOCK_TIMEOUT 5000;
 SET TEXTSIZE 536870916;
 SELECT sys.fn_cdc_get_max_lsn();
 SELECT sys.fn_cdc_get_min_lsn(N'dbo_orders');
-SELECT TOP (@rows) c.[__$start_lsn], c.[__$seqval], c.[__$operation], c.[__$update_mask], c.[__$command_id], c.[id], CAST(c.[v] AS nvarchar(20)) FROM cdc.[dbo_orders_CT] AS c WHERE c.[__$start_lsn] = @from AND c.[__$command_id] IS NULL AND c.[__$seqval] >= @seq ORDER BY c.[__$start_lsn], c.[__$command_id], c.[__$seqval], c.[__$operation];
+SELECT TOP (@rows) c.[__$start_lsn], c.[__$seqval], c.[__$operation], c.[__$update_mask], c.[__$command_id], c.[id], CAST(c.[v] AS nvarchar(20)) FROM cdc.[dbo_orders_CT] AS c WHERE c.[__$start_lsn] = @from AND c.[__$command_id] IS NULL AND c.[__$seqval] >= @seq AND (c.[__$seqval] > @seq OR c.[__$operation] >= @operation) ORDER BY c.[__$start_lsn], c.[__$command_id], c.[__$seqval], c.[__$operation];
 SET @rows = @rows - @@ROWCOUNT;
 SELECT TOP (@rows) c.[__$start_lsn], c.[__$seqval], c.[__$operation], c.[__$update_mask], c.[__$command_id], c.[id], CAST(c.[v] AS nvarchar(20)) FROM cdc.[dbo_orders_CT] AS c WHERE c.[__$start_lsn] = @from AND c.[__$command_id] > @command ORDER BY c.[__$start_lsn], c.[__$command_id], c.[__$seqval], c.[__$operation];
 SET @rows = @rows - @@ROWCOUNT;

@@ -10,7 +10,7 @@ SELECT column_id, name, collation_name, is_nullable, is_computed,
 FROM sys.columns WHERE object_id = @table ORDER BY column_id;
 SELECT COUNT(*) FROM sys.security_predicates AS f JOIN sys.security_policies AS p ON p.object_id = f.object_id
 WHERE f.target_object_id = @table AND f.predicate_type = 0 AND p.is_enabled = 1;
-SET LOCK_TIMEOUT -1;
+SET LOCK_TIMEOUT 600000;
 SELECT c.[id], CAST(c.[v] AS nvarchar(20)) FROM [dbo].[log] AS c;
 SELECT TOP (0) c.[id], c.[v] FROM [dbo].[log] AS c;
 SELECT column_id, name, collation_name, is_nullable, is_computed,

@@ -10,7 +10,7 @@ SELECT column_id, name, collation_name, is_nullable, is_computed,
 FROM sys.columns WHERE object_id = @table ORDER BY column_id;
 SELECT COUNT(*) FROM sys.security_predicates AS f JOIN sys.security_policies AS p ON p.object_id = f.object_id
 WHERE f.target_object_id = @table AND f.predicate_type = 0 AND p.is_enabled = 1;
-SELECT c.[id], CAST(c.[v] AS nvarchar(20)) FROM [dbo].[orders] AS c WHERE c.[id] >= CAST(@k0 AS int) AND c.[id] < CAST(@k1 AS int) ORDER BY c.[id] OPTION (RECOMPILE);
+SELECT c.[id], CAST(c.[v] AS nvarchar(20)) FROM [dbo].[orders] AS c WHERE c.[id] < CAST(@k0 AS int) ORDER BY c.[id] OPTION (RECOMPILE);
 SELECT TOP (0) c.[id], c.[v] FROM [dbo].[orders] AS c;
 SELECT column_id, name, collation_name, is_nullable, is_computed,
 	TYPE_NAME(CASE WHEN user_type_id <= 255 THEN user_type_id ELSE system_type_id END), max_length,

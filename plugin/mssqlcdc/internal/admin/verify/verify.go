@@ -261,8 +261,9 @@ func (s *session) send(ctx context.Context, table link.Table, found *findings) e
 		names, bytes = names[:0], 0
 		return err
 	}
+	mayDelete := found.deleteErr == nil
 	err := found.each(func(_ rowID, f finding) error {
-		if f.Kind == Undecided || f.Kind == Extra && found.deleteErr != nil {
+		if f.Kind == Undecided || f.Kind == Extra && !mayDelete {
 			return nil
 		}
 		if len(names)+len(f.Names) > admin.MaxRepairRows || bytes > repairBytes {

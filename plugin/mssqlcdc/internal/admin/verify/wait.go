@@ -140,7 +140,7 @@ func (s *session) awaitReader(ctx context.Context, table checkpoint.Identity, re
 	err = poll(ctx, func() (bool, error) {
 		// This goes first, since a reader stores its last position before it lets go of the lock.
 		reading := true
-		if entry.Table.Name != "" {
+		if entry.Name != "" {
 			if reading, err = s.isReading(ctx); err != nil {
 				return false, err
 			}

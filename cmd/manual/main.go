@@ -1,6 +1,6 @@
 // Command manual writes the docs and examples of an archive. Run it in the project's root:
 //
-//	go run ./tools/manual <directory>
+//	go run ./cmd/manual <directory>
 //
 // A link to a file that the archive lacks, such as source code, becomes text that names the file.
 package main
@@ -26,7 +26,7 @@ var codeOrLink = regexp.MustCompile("(?s)```.*?```|`[^`\n]*`|" + `\[([^\[\]]+)\]
 func main() {
 	log.SetFlags(0)
 	if len(os.Args) != 2 {
-		log.Fatal("usage: go run ./tools/manual <directory>")
+		log.Fatal("usage: go run ./cmd/manual <directory>")
 	}
 	if err := write(os.DirFS("."), os.Args[1]); err != nil {
 		log.Fatal(err)

@@ -1,4 +1,5 @@
-package capture
+// Package turns keeps the readers of many databases from all reading at once.
+package turns
 
 import (
 	"context"
@@ -20,17 +21,17 @@ const (
 	drainPoll   = 5 * time.Millisecond
 )
 
-// Turns keeps the readers of many databases from all reading at once. They get their turns in the order of asking.
+// Turns is shared by the readers of one input. They get their turns in the order of asking.
 type Turns struct {
 	taken   chan struct{}
 	waiting atomic.Int64
 }
 
-// NewTurns returns the Turns of one input.
-func NewTurns() *Turns { return &Turns{taken: make(chan struct{}, busyReaders)} }
+// New returns the Turns of one input.
+func New() *Turns { return &Turns{taken: make(chan struct{}, busyReaders)} }
 
-// turn is one session's use of Turns, and does nothing without them. It belongs to the poller's goroutine.
-type turn struct {
+// Turn is one session's use of Turns, and does nothing without them. It belongs to the poller's goroutine.
+type Turn struct {
 	turns *Turns
 	queue batch.Queue
 	// unsent are the batches that wait for the output.
@@ -42,8 +43,13 @@ type turn struct {
 	expiry  *time.Timer
 }
 
-// take returns once the session may start more reads.
-func (t *turn) take(ctx context.Context) error {
+// For returns a session's Turn, given its queue and the batches that wait for the output. t may be nil.
+func (t *Turns) For(queue batch.Queue, unsent <-chan batch.Batch) *Turn {
+	return &Turn{turns: t, queue: queue, unsent: unsent}
+}
+
+// Take returns once the session may start more reads.
+func (t *Turn) Take(ctx context.Context) error {
 	switch {
 	case t.turns == nil:
 		return nil
@@ -55,7 +61,7 @@ func (t *turn) take(ctx context.Context) error {
 		t.expiry.Reset(longestTurn)
 		return nil
 	}
-	if err := t.giveBack(ctx); err != nil {
+	if err := t.GiveBack(ctx); err != nil {
 		return err
 	}
 
@@ -77,8 +83,8 @@ func (t *turn) take(ctx context.Context) error {
 	return nil
 }
 
-// giveBack ends the turn once what was read in it is on its way out.
-func (t *turn) giveBack(ctx context.Context) error {
+// GiveBack ends the turn once what was read in it is on its way out.
+func (t *Turn) GiveBack(ctx context.Context) error {
 	release := t.release
 	if release == nil {
 		return nil
@@ -95,10 +101,10 @@ func (t *turn) giveBack(ctx context.Context) error {
 	})
 }
 
-// queueAndTake is a batch.Queue that lets others in between two parts of a long backlog.
-func (t *turn) queueAndTake(ctx context.Context, task batch.Task) error {
+// QueueAndTake is a batch.Queue that lets others in between two parts of a long backlog.
+func (t *Turn) QueueAndTake(ctx context.Context, task batch.Task) error {
 	if err := t.queue(ctx, task); err != nil {
 		return err
 	}
-	return t.take(ctx)
+	return t.Take(ctx)
 }
