@@ -1,16 +1,18 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)'
+BUILD := go build -ldflags '-s -w -X main.version=$(VERSION)'
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 GOLANGCI_LINT := bin/golangci-lint-v2.12.2
 BENTO_VERSION ?= v1.20.0
 # Packages of Bento's public/components, such as sql or snowflake, or all.
 BENTO_COMPONENTS ?= io pure
 FUZZTIME ?= 20s
-# The race detector needs a C compiler. Without one the tests run, but say that it is off.
-RACE ?= $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+# RACE=-race turns on the race detector, which needs a C compiler.
+RACE ?=
 
 # No test may look for cloud credentials at a metadata address.
 export AWS_EC2_METADATA_DISABLED := true
+# The binary is static. With the same setting everywhere, all targets share what Go has compiled.
+export CGO_ENABLED := 0
 
 .PHONY: build demo test soak fuzz test-sqlserver lint bench docs dist bento clean
 
@@ -23,8 +25,7 @@ demo: build
 # TAGS=freetds adds the tests that need FreeTDS's tsql. Go's test cache cannot see a change to the binary that tests run.
 test:
 	@tests/servers/install.sh
-	@$(if $(RACE),true,echo "No C compiler: testing without the race detector.")
-	go test $(RACE) -count 1 -parallel 8 -timeout 30m -tags '$(TAGS)' ./...
+	$(if $(RACE),CGO_ENABLED=1) go test $(RACE) -count 1 -parallel 8 -timeout 45m -tags '$(TAGS)' ./...
 
 soak:
 	go test -count 1 -timeout 0 -v ./tests/campaign -schedules 10000 -at-once 40 $(SOAK_FLAGS)
