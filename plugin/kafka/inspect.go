@@ -45,6 +45,11 @@ func (o *output) Check(ctx context.Context, _ link.Owner, tables []change.Table)
 		}
 		routes = append(routes, found...)
 	}
+	unregistered, err := o.recorder.checkSchemas(ctx, routes)
+	if err != nil {
+		return nil, err
+	}
+	refusals = append(refusals, unregistered...)
 	if len(routes) == 0 {
 		return refusals, nil
 	}

@@ -74,7 +74,7 @@ func (o *output) Close(context.Context) error {
 
 // WriteBatch rejects the first message that fails and all behind it, which keeps them in order.
 func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) error {
-	entries, stop, unusable := o.recorder.entries(batch)
+	entries, stop, unusable := o.recorder.entries(ctx, batch)
 	for len(entries) > 0 {
 		run := o.nextRun(entries)
 		if failed, err := o.send(ctx, run); err != nil {
@@ -85,7 +85,7 @@ func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) err
 		o.atOnce, entries = min(2*o.atOnce, mostAtOnce), entries[len(run):]
 	}
 	if unusable != nil {
-		return sink.RejectFrom(batch, stop, sink.RefuseMessage(batch[stop], unusable))
+		return sink.RejectFrom(batch, stop, messageFailure(batch[stop], unusable))
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -23,6 +24,8 @@ type recorder struct {
 	prefix                     string
 	tombstones, allowUnordered bool
 	maxBytes                   int
+	// encoder is nil for plain JSON.
+	encoder *encoder
 
 	parser change.Parser
 	topics map[*change.Table]defaultTopics
@@ -40,7 +43,7 @@ type entry struct {
 }
 
 // entries converts a batch up to the first message that cannot be sent. It returns that one's index, or the batch's length.
-func (r *recorder) entries(batch service.MessageBatch) (entries []entry, stop int, err error) {
+func (r *recorder) entries(ctx context.Context, batch service.MessageBatch) (entries []entry, stop int, err error) {
 	entries = make([]entry, 0, len(batch))
 	for i, message := range batch {
 		event, err := r.read(message)
@@ -48,7 +51,7 @@ func (r *recorder) entries(batch service.MessageBatch) (entries []entry, stop in
 			return entries, i, err
 		}
 		e := entry{index: i, notice: event.Op.IsNotice()}
-		if err := r.fill(&e, message, &event); err != nil {
+		if err := r.fill(ctx, &e, message, &event); err != nil {
 			return entries, i, fmt.Errorf("%s: %w", event.Table, err)
 		}
 		entries = append(entries, e)
@@ -95,7 +98,7 @@ func (r *recorder) checkOrder(table *change.Table) error {
 	return nil
 }
 
-func (r *recorder) fill(e *entry, message *service.Message, event *change.Event) (err error) {
+func (r *recorder) fill(ctx context.Context, e *entry, message *service.Message, event *change.Event) (err error) {
 	if err := r.checkOrder(event.Table); err != nil {
 		return err
 	}
@@ -109,6 +112,11 @@ func (r *recorder) fill(e *entry, message *service.Message, event *change.Event)
 	}
 	if e.Key, err = r.keyOf(message, event); err != nil {
 		return err
+	}
+	if r.encoder != nil {
+		if err := r.encoder.encode(ctx, e, message, event); err != nil {
+			return err
+		}
 	}
 	e.Headers = r.headersOf(message, event.Op)
 

@@ -21,7 +21,7 @@ func entriesOf(t *testing.T, fields string, batch ...*service.Message) ([]entry,
 	reader := conf.NewReader(parsed)
 	r := readRecorder(reader)
 	require.NoError(t, reader.Err())
-	entries, _, err := r.entries(batch)
+	entries, _, err := r.entries(t.Context(), batch)
 	return entries, err
 }
 

@@ -89,6 +89,8 @@ func spec() *service.ConfigSpec {
 				Description("Follow a delete with a record that has its key and no value, so that compaction removes the key."),
 			service.NewBoolField(fieldAllowUnordered).Default(false).Advanced().
 				Description("Accept an input with `max_in_flight` above 1, whose changes to one key can arrive out of order."),
+			encodingField(),
+			schemaRegistryField(),
 			service.NewStringEnumField(fieldCompression, compressions...).Default("snappy").
 				Description("How record batches are compressed."),
 			service.NewStringField(fieldMaxMessageBytes).Default("1MB").Advanced().
@@ -114,6 +116,7 @@ func readRecorder(fields *conf.Reader) *recorder {
 		tombstones:     fields.Bool(fieldTombstones),
 		allowUnordered: fields.Bool(fieldAllowUnordered),
 		maxBytes:       fields.Size(leastMessageBytes, mostMessageBytes, fieldMaxMessageBytes),
+		encoder:        readEncoder(fields),
 		topics:         map[*change.Table]defaultTopics{},
 	}
 	if r.prefix != "" {
