@@ -55,6 +55,10 @@ type Request struct {
 	Login string
 	// Text is the batch, the statement passed to sp_executesql, or the name of another procedure.
 	Text string
+	// Reset tells that it asks for the connection to be reset first.
+	Reset bool
+	// Bytes is its size on the wire, with its parameters.
+	Bytes int
 }
 
 // OnRequest calls hook, with no lock held, before each request is executed. nil removes it.
@@ -69,7 +73,7 @@ func (s *Server) faultFor(login string, request tds.Request) *sqlerr.Error {
 	if text == "sp_executesql" && len(request.Arguments) > 0 && request.Arguments[0].Value != sqltype.Null {
 		text = sqltype.DecodeUTF16(request.Arguments[0].Value.Bytes())
 	}
-	return (*hook)(Request{login, text}).asError()
+	return (*hook)(Request{login, text, request.Reset, request.Bytes}).asError()
 }
 
 // OnLogin calls hook, with no lock held, before each login's password is checked. nil removes it.

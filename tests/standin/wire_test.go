@@ -127,3 +127,12 @@ func TestSlowServer(t *testing.T) {
 	_, err := standin.Start(standin.Options{RowsPerSecond: -1})
 	require.ErrorContains(t, err, "negative")
 }
+
+func TestPreparedStatementBelongsToItsConnection(t *testing.T) {
+	c := start(t, standin.Options{})
+	c.expect(`DECLARE @handle int; EXEC sys.sp_prepare @handle OUTPUT, N'@n int', N'SELECT @n + 1'; SELECT @handle`, "1")
+	c.expect(`EXEC sys.sp_execute 1, 41`, "42")
+	c.another().expectError(8179, `EXEC sys.sp_execute 1, 41`)
+	c.exec(`EXEC sys.sp_unprepare 1`)
+	c.expectError(8179, `EXEC sys.sp_execute 1, 41`)
+}

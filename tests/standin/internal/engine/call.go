@@ -162,7 +162,8 @@ func (s *Session) call(nameParts []string, arguments []tds.Argument) (status int
 	}
 	name := s.names().key(s.nameFromParts(nameParts))
 	p, known := procedures[name.name]
-	if !known && name.name != "sp_executesql" || name.schema != "sys" && name.schema != "dbo" {
+	runText := s.textProcedure(name.name)
+	if !known && runText == nil || name.schema != "sys" && name.schema != "dbo" {
 		panic(sqlerr.Statement(2812, "Could not find stored procedure '%s'.", strings.Join(nameParts, ".")).Level(16, 62))
 	}
 
@@ -174,7 +175,7 @@ func (s *Session) call(nameParts []string, arguments []tds.Argument) (status int
 			status = 1
 			status = s.invoke(name.name, p, arguments)
 		} else {
-			s.executeSQL(arguments)
+			runText(arguments)
 		}
 	})
 	if !known {

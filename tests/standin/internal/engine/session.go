@@ -33,6 +33,10 @@ type Session struct {
 	appLocks []*appLock
 	rowDue   time.Time
 
+	// prepared is by handle.
+	prepared   map[int64]batchKey
+	lastHandle int64
+
 	// These are worked out once for each catalog.
 	knownIdentities []string
 	identitiesIn    *catalog
@@ -152,6 +156,7 @@ func (s *Session) Execute(ctx context.Context, request tds.Request, fault *sqler
 // reset keeps the isolation level, as the server does.
 func (s *Session) reset() {
 	s.releaseAll()
+	clear(s.prepared)
 	isolation := s.options.isolation
 	s.options = defaultOptions
 	s.options.isolation = isolation

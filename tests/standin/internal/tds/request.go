@@ -24,6 +24,7 @@ const (
 type Request struct {
 	Kind      RequestKind
 	Reset     bool   // the connection came from a pool
+	Bytes     int    // of the message
 	Text      string // the batch, or the procedure's name
 	Arguments []Argument
 	Isolation int  // of the transaction to begin; 0 keeps the session's
@@ -47,7 +48,7 @@ func (c *Conn) ReadRequest() (Request, error) {
 	if m.kind == packetAttention {
 		return Request{Kind: Attention}, nil
 	}
-	request := Request{Reset: m.reset}
+	request := Request{Reset: m.reset, Bytes: len(m.body)}
 	r := &reader{rest: m.body}
 	r.take(r.uint32() - 4) // the headers
 	switch m.kind {
