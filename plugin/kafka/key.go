@@ -3,9 +3,13 @@ package kafka
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/redpanda-data/benthos/v4/public/service"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/javajson"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
@@ -45,7 +49,59 @@ func rowKey(event *change.Event) ([]byte, error) {
 		}
 		columns = append(columns, keyColumn{name, value})
 	}
+	if event.Table.Stream.Format == change.Debezium {
+		return debeziumKey(event.Table, columns), nil
+	}
 	return encodeKey(columns), nil
+}
+
+// debeziumKey is encodeKey with Debezium's spelling, so that a key keeps its partition when we take its place.
+func debeziumKey(table *change.Table, columns []keyColumn) []byte {
+	if len(columns) == 0 {
+		return nil
+	}
+	key := newKey(columns)
+	for _, column := range columns {
+		key = append(javajson.AppendString(key, column.name), ':')
+		key = append(appendDebeziumValue(key, table, column), ',')
+	}
+	key[len(key)-1] = '}'
+	return key
+}
+
+func appendDebeziumValue(dst []byte, table *change.Table, column keyColumn) []byte {
+	if column.value.Form() == change.String {
+		return javajson.AppendString(dst, column.value.String())
+	}
+	// A mapping can turn 1.0 into 1. A real has so few digits that 64 bits give the same ones back.
+	if isFloat(table, column.name) {
+		if number, ok := column.value.Float(64); ok {
+			return javajson.AppendFloat(dst, number, 64)
+		}
+	}
+	return column.value.AppendJSON(dst)
+}
+
+func isFloat(table *change.Table, name string) bool {
+	for i := range table.Columns {
+		if table.Columns[i].Name == name {
+			kind := table.Columns[i].Kind()
+			return kind == change.KindFloat32 || kind == change.KindFloat64
+		}
+	}
+	return false
+}
+
+var lsnText = regexp.MustCompile(`^0x[0-9A-F]{20}$`)
+
+// transactionKey is the same for a begin and its commit, which keeps them in order. It is Debezium's: {"id":"0000002a:000001f8:0004"}.
+func transactionKey(message *service.Message) ([]byte, error) {
+	lsn, _ := message.MetaGet(change.MetaLSN)
+	if !lsnText.MatchString(lsn) {
+		return nil, fmt.Errorf("a processor has changed the message's %s metadata; leave it as it is", change.MetaLSN)
+	}
+	lsn = strings.ToLower(lsn)
+	return []byte(`{"id":"` + lsn[2:10] + ":" + lsn[10:18] + ":" + lsn[18:] + `"}`), nil
 }
 
 // pathOf returns the place of a column as a mapping names it.
@@ -73,15 +129,20 @@ func encodeKey(columns []keyColumn) []byte {
 	if len(columns) == 0 {
 		return nil
 	}
-	size := 1
-	for _, column := range columns {
-		size += len(column.name) + len(column.value.String()) + len(`"":"",`)
-	}
-	key := append(make([]byte, 0, size), '{')
+	key := newKey(columns)
 	for _, column := range columns {
 		key = append(change.StringValue(column.name).AppendJSON(key), ':')
 		key = append(column.value.AppendJSON(key), ',')
 	}
 	key[len(key)-1] = '}'
 	return key
+}
+
+// newKey opens an object with room for the columns.
+func newKey(columns []keyColumn) []byte {
+	size := 1
+	for _, column := range columns {
+		size += len(column.name) + len(column.value.String()) + len(`"":"",`)
+	}
+	return append(make([]byte, 0, size), '{')
 }

@@ -145,7 +145,10 @@ func (r *recorder) topicOf(message *service.Message, event *change.Event) (strin
 	field, template := r.templateFor(notice)
 	if template == nil {
 		topics, err := r.defaultsOf(event.Table)
-		if notice {
+		switch {
+		case event.Op.IsTransaction():
+			return topics.transactions, err
+		case notice:
 			return topics.notices, err
 		}
 		return topics.rows, err
@@ -177,6 +180,8 @@ func (r *recorder) defaultsOf(table *change.Table) (defaultTopics, error) {
 
 func (r *recorder) keyOf(message *service.Message, event *change.Event) ([]byte, error) {
 	switch {
+	case event.Op.IsTransaction():
+		return transactionKey(message)
 	case event.Op.IsNotice():
 		return noticeKey(event), nil
 	case r.key != nil:

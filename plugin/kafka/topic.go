@@ -33,8 +33,11 @@ func checkPrefix(prefix string) error {
 	return nil
 }
 
-// defaultTopics are the topics of a table's rows and of its notices.
-type defaultTopics struct{ rows, notices string }
+// defaultTopics are the topics of a table's rows, of its notices, and of begins and commits.
+type defaultTopics struct{ rows, notices, transactions string }
+
+// WritesTransactions implements sink.TransactionWriter.
+func (*output) WritesTransactions() {}
 
 func newDefaultTopics(prefix string, table *change.Table) (defaultTopics, error) {
 	prefix = cmp.Or(prefix, table.Stream.TopicPrefix, defaultPrefix)
@@ -42,8 +45,9 @@ func newDefaultTopics(prefix string, table *change.Table) (defaultTopics, error)
 		return defaultTopics{}, err
 	}
 	return defaultTopics{
-		rows:    topicName(prefix, table.Database, table.Schema, table.Name),
-		notices: topicName(prefix, table.Database, "notices"),
+		rows:         topicName(prefix, table.Database, table.Schema, table.Name),
+		notices:      topicName(prefix, table.Database, "notices"),
+		transactions: topicName(prefix, "transaction"),
 	}, nil
 }
 

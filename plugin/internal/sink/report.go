@@ -67,6 +67,9 @@ func (r *reporter) WriteBatch(ctx context.Context, batch service.MessageBatch) e
 }
 
 func (r *reporter) write(ctx context.Context, batch service.MessageBatch) error {
+	if _, writesThem := r.output.(TransactionWriter); !writesThem {
+		batch = withoutTransactions(batch)
+	}
 	if r.mustConnect.Load() {
 		if err := r.output.Connect(ctx); err != nil {
 			return err

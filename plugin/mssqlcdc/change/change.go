@@ -26,12 +26,19 @@ const (
 	Schema Op = "schema"
 	// Heartbeat is the notice that says how far a table has been sent.
 	Heartbeat Op = "heartbeat"
+	// Begin and Commit are the notices around the changes of a transaction.
+	// Their metadata names the table of its first and of its last change.
+	Begin  Op = "begin"
+	Commit Op = "commit"
 )
 
-// IsNotice reports whether the message is about a table as a whole, and holds no row.
+// IsNotice reports whether the message is about a table or a transaction as a whole, and holds no row.
 func (op Op) IsNotice() bool {
-	return op == Gap || op == SnapshotEnd || op == Schema || op == Heartbeat
+	return op == Gap || op == SnapshotEnd || op == Schema || op == Heartbeat || op.IsTransaction()
 }
+
+// IsTransaction reports whether the message is the notice at a transaction's begin or end.
+func (op Op) IsTransaction() bool { return op == Begin || op == Commit }
 
 // The metadata keys of a message.
 const (
@@ -63,6 +70,8 @@ type Stream struct {
 	Format Format `json:"format"`
 	// TopicPrefix is set in the Debezium format.
 	TopicPrefix string `json:"topic_prefix,omitempty"`
+	// Transactions tells that the input sends Begin and Commit notices.
+	Transactions bool `json:"transactions,omitempty"`
 	// Unordered tells that the input lets batches overtake each other.
 	Unordered bool `json:"unordered,omitempty"`
 	// ManyDatabases tells that the input has `databases` set, so that other databases may have a table of this name.
