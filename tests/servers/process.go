@@ -1,5 +1,5 @@
-// Package servers starts a real PostgreSQL and a real Redis on loopback, for
-// tests and benchmarks. install.sh installs both.
+// Package servers starts PostgreSQL, Redis and Kafka on loopback, for
+// tests and benchmarks. install.sh installs the first two.
 package servers
 
 import (
@@ -27,6 +27,10 @@ type process struct {
 
 // start runs a server that `signal` ends, and waits until `ready` succeeds. A nil user is the current one.
 func start(dir string, user *syscall.Credential, signal string, ready func() error, args ...string) (*process, error) {
+	return startWithin(startTime, dir, user, signal, ready, args...)
+}
+
+func startWithin(limit time.Duration, dir string, user *syscall.Credential, signal string, ready func() error, args ...string) (*process, error) {
 	var log bytes.Buffer
 	command := exec.Command("sh", append([]string{"-c", supervisor, "sh", signal}, args...)...)
 	command.Dir, command.Stdout, command.Stderr = dir, &log, &log
@@ -40,7 +44,7 @@ func start(dir string, user *syscall.Credential, signal string, ready func() err
 		return nil, err
 	}
 	p := &process{command, lifeline}
-	for deadline := time.Now().Add(startTime); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(limit); ; time.Sleep(10 * time.Millisecond) {
 		if err := ready(); err == nil {
 			return p, nil
 		} else if time.Now().After(deadline) {
