@@ -61,7 +61,7 @@ func TestEveryKindOfPositionReadsBack(t *testing.T) {
 	at := lsn.LSN{3: 0x2A, 9: 4}
 	for _, position := range []lsn.Position{lsn.Before(at), lsn.After(at), {LSN: at, Command: 7, Seq: lsn.LSN{9: 2}, Step: 4}} {
 		state := stateAt(1)
-		state.Epoch, state.Tables[0].Mark = 3, Mark{position, time.Date(2027, 1, 2, 9, 15, 0, 3e6, time.UTC)}
+		state.Epoch, state.Tables[0].Mark = 3, Mark{Position: position, Committed: time.Date(2027, 1, 2, 9, 15, 0, 3e6, time.UTC)}
 		cache := newCache()
 		require.NoError(t, NewStore(cache, "state", "key").Save(t.Context(), state))
 		assert.Equal(t, state, load(t, cache))

@@ -134,6 +134,8 @@ type Mark struct {
 	Position lsn.Position
 	// Committed is the commit time of the position's LSN in the server's offset, or zero if unknown.
 	Committed time.Time
+	// Sent counts the table's messages in the transaction up to a Position that is inside one. It is 0 unless their begin notice was sent too.
+	Sent int
 }
 
 // Before returns the mark ahead of a commit's changes.

@@ -190,11 +190,14 @@ func (s *Loader) readInOnePass(ctx context.Context, k *keylessLoad, reached lsn.
 	}
 
 	err := s.config.Server.ReadAll(ctx, l.source, reached, func(values []driver.Value) error {
-		rows, bytes = append(rows, slices.Clone(values)), bytes+sizeOf(values)
-		if bytes < chunkBytes && len(rows) < s.mostChunkRows() {
-			return nil
+		// Rows are sent only when another follows, so that the table's last is known to be that.
+		if bytes >= chunkBytes || len(rows) >= s.mostChunkRows() {
+			if err := send(nil, func() {}); err != nil {
+				return err
+			}
 		}
-		return send(nil, func() {})
+		rows, bytes = append(rows, slices.Clone(values)), bytes+sizeOf(values)
+		return nil
 	})
 	if err != nil {
 		return err

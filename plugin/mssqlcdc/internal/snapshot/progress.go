@@ -53,14 +53,15 @@ func (s *Loader) add(ctx context.Context, batches *batch.Batcher, l *load, messa
 	if l.dropped.Load() {
 		return nil
 	}
-	if err := batches.Add(ctx, messages...); err != nil {
-		return err
-	}
 	progress := *batches.Entry(l.table).Snapshot
-	progress.Rows += int64(len(messages))
 	if i := slices.Index(progress.Remaining, done); i >= 0 {
 		progress.Remaining = slices.Replace(slices.Clone(progress.Remaining), i, i+1, rest...)
 	}
+	s.markEnds(l, messages, progress)
+	if err := batches.Add(ctx, messages...); err != nil {
+		return err
+	}
+	progress.Rows += int64(len(messages))
 	if len(progress.Remaining) == 0 {
 		return l.table.SnapshotError(s.finish(ctx, batches, l, progress))
 	}

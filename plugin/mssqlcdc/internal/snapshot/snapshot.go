@@ -78,6 +78,8 @@ type Loader struct {
 	// A change that came later would take its row below the snapshot's start, and have it swept.
 	after lsn.LSN
 
+	// firstIsDue tells that the next row to be added is the first of the whole snapshot. Once the session runs, only tasks use it.
+	firstIsDue bool
 	// firstNext is the Batcher's Next when the session began.
 	firstNext lsn.LSN
 
@@ -180,6 +182,7 @@ func (s *Loader) Start(ctx context.Context, batches *batch.Batcher) {
 	for _, l := range s.found {
 		s.start(batches, l, s.config.Now)
 	}
+	s.firstIsDue = s.startsAfresh()
 	s.found, s.firstNext = nil, batches.Next()
 	s.config.Go(func() { s.fail(ctx, s.cutChunks(ctx)) })
 	s.config.Go(func() { s.fail(ctx, s.loadKeyless(ctx, batches.Next)) })
