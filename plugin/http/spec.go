@@ -109,16 +109,7 @@ func parseURL(text string) (*url.URL, error) {
 	if err := checkStatic(text); err != nil {
 		return nil, err
 	}
-	invalid := errors.New("write https://host/path, and percent-encode a password and any #")
-	address, err := url.Parse(text)
-	switch {
-	case err != nil, address.Hostname() == "", address.Scheme != "http" && address.Scheme != "https":
-		return nil, invalid
-	case strings.Contains(text, "#"), address.User != nil && sink.HasStrayAt(text):
-		// Part of a password would pass for the host, which errors name.
-		return nil, invalid
-	}
-	return address, nil
+	return sink.ParseURL(text)
 }
 
 func parseHeaders(texts map[string]string) (http.Header, error) {

@@ -143,6 +143,7 @@ func (s *settings) readMessages(f *conf.Reader) {
 		s.reader.Notices = []change.Op{change.Gap, change.SnapshotEnd}
 	case change.Debezium:
 		options.OldRows, options.Stream.TopicPrefix = true, f.Trimmed(fieldDebezium, fieldTopicPrefix)
+		options.Stream.DecimalStrings = options.DecimalStrings
 		if s.reader.Policy.Read.Path == sqlserver.Net {
 			f.Check(errors.New("debezium needs the old rows, which net changes lack; use mode: all, or another format"), fieldFormat)
 		}

@@ -23,6 +23,20 @@ var strayAt = regexp.MustCompile(`^[a-zA-Z][\w+.-]*://[^?]*[@/][^?]*@`)
 // Part of it would pass for the host or the path, which errors quote.
 func HasStrayAt(address string) bool { return strayAt.MatchString(address) }
 
+// ParseURL reads an HTTP address. Its error never quotes it: a token can be in its login, its path or its query.
+func ParseURL(text string) (*url.URL, error) {
+	invalid := errors.New("write https://host/path, and percent-encode a password and any #")
+	address, err := url.Parse(text)
+	switch {
+	case err != nil, address.Hostname() == "", address.Scheme != "http" && address.Scheme != "https":
+		return nil, invalid
+	case strings.Contains(text, "#"), address.User != nil && HasStrayAt(text):
+		// Part of a password would pass for the host, which errors name.
+		return nil, invalid
+	}
+	return address, nil
+}
+
 // NetworkCause returns a failed request's error without the URL, which may hold a token,
 // and without the local port, which would make each attempt's error differ from the last.
 func NetworkCause(err error) error {

@@ -70,6 +70,8 @@ type Stream struct {
 	Format Format `json:"format"`
 	// TopicPrefix is set in the Debezium format.
 	TopicPrefix string `json:"topic_prefix,omitempty"`
+	// DecimalStrings tells that the Debezium format has decimals as "1.10", and not in base64.
+	DecimalStrings bool `json:"decimal_strings,omitempty"`
 	// Transactions tells that the input sends Begin and Commit notices.
 	Transactions bool `json:"transactions,omitempty"`
 	// Unordered tells that the input lets batches overtake each other.
