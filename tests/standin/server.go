@@ -219,6 +219,10 @@ func (s *Server) SetReadOnly(database string, readOnly bool) {
 // It panics if there is no such database.
 func (s *Server) HoldScan(database string) (release func()) { return s.engine.HoldScan(database) }
 
+// Rewrite has the text of each batch replaced before it is parsed. It is for another program whose T-SQL
+// goes beyond what is modelled, and never for the product's. Call it before that program connects.
+func (s *Server) Rewrite(rewrite func(text string) string) { s.engine.Rewrite(rewrite) }
+
 // DropConnections closes every client's socket.
 func (s *Server) DropConnections() {
 	s.mu.Lock()

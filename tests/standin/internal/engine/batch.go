@@ -50,7 +50,13 @@ const (
 	leaveBatch
 )
 
+// Rewrite has the text of each batch replaced before it is parsed.
+func (e *Engine) Rewrite(rewrite func(string) string) { e.rewrite.Store(&rewrite) }
+
 func (s *Session) parseBatch(key batchKey) *batch {
+	if rewrite := s.engine.rewrite.Load(); rewrite != nil {
+		key.text = (*rewrite)(key.text)
+	}
 	b := &batch{Batch: syntax.Parse(key.text), variables: map[string]*variable{}}
 	declare := func(name *ast.Identifier, typ ast.DataTypeReference) *variable {
 		if b.variables[fold(name.Value)] != nil {

@@ -50,6 +50,9 @@ func (c *compiler) captureSource(name objectName, dirty bool) *source {
 	case instanceListObject:
 		src = listSource(object.table, c.instanceList)
 		src.mayRead = c.selectGuard(object.table)
+	case columnListObject:
+		src = listSource(object.table, c.columnList)
+		src.mayRead = c.selectGuard(object.table)
 	case ddlHistoryObject:
 		src = listSource(object.table, c.ddlHistory)
 		src.mayRead = c.selectGuard(object.table)

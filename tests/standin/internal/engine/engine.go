@@ -53,6 +53,9 @@ const adminLogin = "sa"
 
 // Engine is a server without its sockets.
 type Engine struct {
+	// rewrite is nil until Rewrite is called.
+	rewrite atomic.Pointer[func(string) string]
+
 	config      Config
 	clockOffset atomic.Int64
 	readHook    atomic.Pointer[ReadHook]

@@ -93,6 +93,9 @@ func (c *compiler) function(node *ast.FunctionCall) expr {
 		if (fold(name) == "dateadd" || fold(name) == "datediff") && len(node.Parameters) == 3 {
 			return dateArithmetic(fold(name), node.Parameters[0], c.scalar(node.Parameters[1]), c.scalar(node.Parameters[2]))
 		}
+		if fold(name) == "datepart" && len(node.Parameters) == 2 {
+			return zoneOffset(node.Parameters[0], c.scalar(node.Parameters[1]))
+		}
 		return c.builtin(name, c.scalars(node.Parameters))
 	case *ast.UserDefinedTypeCallTarget:
 		return constructor(target.SchemaObjectName.BaseIdentifier.Value, name, c.scalars(node.Parameters))

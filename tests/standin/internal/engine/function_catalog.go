@@ -27,8 +27,8 @@ var catalogFunctions = map[string]builtin{
 		}
 		return sqltype.Null
 	}, intType),
-	"object_name":        objectFunction(func(t *table, _ []sqltype.Value) string { return t.name }, intType),
-	"object_schema_name": objectFunction(func(t *table, _ []sqltype.Value) string { return t.schema }, intType),
+	"object_name":        objectNameFunction(func(t *table) string { return t.name }),
+	"object_schema_name": objectNameFunction(func(t *table) string { return t.schema }),
 	"col_name": objectFunction(func(t *table, args []sqltype.Value) string {
 		for _, col := range t.columns {
 			if t.columnID(col.slot) == int(args[1].Int()) {
@@ -69,6 +69,23 @@ func objectFunction(name func(t *table, args []sqltype.Value) string, parameters
 		}
 		return sqltype.Null
 	}, parameters...)
+}
+
+// objectNameFunction makes a function of an object's id and, optionally, its database's.
+func objectNameFunction(name func(*table) string) builtin {
+	here := objectFunction(func(t *table, _ []sqltype.Value) string { return name(t) }, intType)
+	return builtin{1, 2, func(s *Session, args []expr) expr {
+		named := here.compile(s, args[:1])
+		if len(args) == 1 {
+			return named
+		}
+		return args[1].to(intType).then(named.typ, func(database sqltype.Value) sqltype.Value {
+			if database != intValue(s.db.id) {
+				panic(sqlerr.Unmodelled("the name of an object in another database"))
+			}
+			return named.eval()
+		})
+	}}
 }
 
 // hasPermission is HAS_PERMS_BY_NAME. What does not exist gives 0, as does what is forbidden.

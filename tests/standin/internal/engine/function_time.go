@@ -15,6 +15,7 @@ var timeFunctions = map[string]builtin{
 	"sysdatetime":       clockFunction(sqltype.DateTime2, false),
 	"sysutcdatetime":    clockFunction(sqltype.DateTime2, true),
 	"sysdatetimeoffset": clockFunction(sqltype.DateTimeOffset, false),
+	"todatetimeoffset":  {2, 2, toDateTimeOffset},
 	"current_timezone_id": {0, 0, func(s *Session, _ []expr) expr {
 		name := windowsZones[s.engine.config.TimeZone.String()]
 		if name == "" || s.engine.config.NoTimeZoneID {
@@ -62,11 +63,15 @@ func clockFunction(kind sqltype.Kind, utc bool) builtin {
 // datePart is a whole number of months, or else of microseconds.
 type datePart struct{ months, microseconds int64 }
 
-func datePartNamed(node ast.ScalarExpression) datePart {
-	name := lastNamePart(node)
+func datePartName(node ast.ScalarExpression) string {
 	if literal, ok := node.(*ast.IdentifierLiteral); ok {
-		name = literal.Value
+		return literal.Value
 	}
+	return lastNamePart(node)
+}
+
+func datePartNamed(node ast.ScalarExpression) datePart {
+	name := datePartName(node)
 	switch fold(name) {
 	case "year", "yy", "yyyy":
 		return datePart{months: 12}
@@ -126,5 +131,39 @@ func dateArithmetic(name string, partNode ast.ScalarExpression, first, second ex
 	first = asTemporal(first)
 	return combine(intType, first, second, func(start, end sqltype.Value) sqltype.Value {
 		return sqltype.FromInt(sqltype.Int, part.count(second.typ.Time(end))-part.count(first.typ.Time(start)))
+	})
+}
+
+// zoneOffset compiles DATEPART for the one part that is modelled: the offset from UTC, in minutes.
+func zoneOffset(partNode ast.ScalarExpression, at expr) expr {
+	if name := fold(datePartName(partNode)); name != "tzoffset" && name != "tz" {
+		panic(sqlerr.Unmodelled("DATEPART of %s", name))
+	}
+	if at.typ.Kind != sqltype.DateTimeOffset {
+		panic(sqlerr.Unmodelled("the offset of a %s", at.typ.Kind))
+	}
+	return at.then(intType, func(v sqltype.Value) sqltype.Value {
+		_, seconds := at.typ.Time(v).Zone()
+		return intValue(seconds / 60)
+	})
+}
+
+// toDateTimeOffset keeps the reading of the clock, and gives it an offset in minutes.
+func toDateTimeOffset(_ *Session, args []expr) expr {
+	if args[1].typ.Kind.IsString() {
+		panic(sqlerr.Unmodelled("an offset given as text"))
+	}
+	clock, result := sqltype.Of(sqltype.DateTime2), sqltype.Of(sqltype.DateTimeOffset)
+	if args[0].typ.Kind.IsTemporal() {
+		_, clock.Scale = args[0].typ.Digits()
+		result.Scale = clock.Scale
+	}
+	return combine(result, args[0].to(clock), args[1].to(intType), func(reading, minutes sqltype.Value) sqltype.Value {
+		const mostMinutes = 14 * 60
+		if minutes.Int() < -mostMinutes || minutes.Int() > mostMinutes {
+			panic(sqlerr.Batch(9812, "The timezone provided to builtin function todatetimeoffset is invalid."))
+		}
+		offset := time.Duration(minutes.Int()) * time.Minute
+		return result.FromTime(clock.Time(reading).Add(-offset).In(time.FixedZone("", int(offset.Seconds()))))
 	})
 }

@@ -112,6 +112,7 @@ type captureObjectKind uint8
 const (
 	mappingObject captureObjectKind = iota + 1
 	instanceListObject
+	columnListObject
 	ddlHistoryObject
 	changeTableObject
 	allChangesObject
@@ -143,6 +144,7 @@ func newCaptureCatalog(names naming, instances []*instance) *captureCatalog {
 	}
 	add(mappingTable, mappingObject, 0)
 	add(instanceListTable, instanceListObject, 0)
+	add(columnListTable, columnListObject, 0)
 	add(ddlHistoryTable, ddlHistoryObject, 0)
 	for number, x := range instances {
 		c.byName[names.fold(x.name)], c.byTable[x.sourceID] = number, append(c.byTable[x.sourceID], number)

@@ -79,6 +79,20 @@ func (s *Session) instanceList() (rows [][]sqltype.Value) {
 	return rows
 }
 
+var columnListTable = describe("cdc", "captured_columns", columnsOf(intType, "object_id"), columnsOf(sqltype.SysName, "column_name"),
+	columnsOf(intType, "column_id"), columnsOf(sqltype.SysName, "column_type"), columnsOf(intType, "column_ordinal"), columnsOf(bitType, "is_computed"))
+
+func (s *Session) columnList() (rows [][]sqltype.Value) {
+	for _, x := range s.capture.instances {
+		for i, col := range x.captured {
+			rows = append(rows, []sqltype.Value{
+				intValue(x.id), sqltype.FromString(col.name), intValue(col.slot), sqltype.FromString(col.typ.Kind.String()), intValue(i + 1), sqltype.FromBool(col.computed != nil),
+			})
+		}
+	}
+	return rows
+}
+
 func namesOf(x *instance, t *table) []sqltype.Value {
 	return []sqltype.Value{sqltype.FromString(t.schema), sqltype.FromString(t.name), sqltype.FromString(x.name)}
 }

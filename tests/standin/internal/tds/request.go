@@ -70,13 +70,15 @@ func (c *Conn) ReadRequest() (Request, error) {
 
 func (r *reader) name() string { return decodeText(r.take(2 * r.uint8())) }
 
+// numberedProcedures are those that a client may call by their ProcID.
+var numberedProcedures = map[int]string{10: "sp_executesql", 11: "sp_prepare", 12: "sp_execute", 13: "sp_prepexec", 15: "sp_unprepare"}
+
 func (r *reader) call(request *Request) {
-	const idExecuteSQL = 10
 	request.Kind = Call
 	if length := r.uint16(); length != math.MaxUint16 {
 		request.Text = decodeText(r.take(2 * length))
-	} else if id := r.uint16(); id == idExecuteSQL {
-		request.Text = "sp_executesql"
+	} else if id := r.uint16(); numberedProcedures[id] != "" {
+		request.Text = numberedProcedures[id]
 	} else {
 		r.fail("procedure number %d", id)
 	}
