@@ -14,7 +14,7 @@ export AWS_EC2_METADATA_DISABLED := true
 # The binary is static. With the same setting everywhere, all targets share what Go has compiled.
 export CGO_ENABLED := 0
 
-.PHONY: build demo test soak fuzz test-sqlserver lint bench docs dist bento clean
+.PHONY: build demo test soak fuzz test-sqlserver lint bench bench-debezium test-debezium docs dist bento clean
 
 build:
 	$(BUILD) -o bin/ ./cmd/connect ./tests/standin/cmd/standin
@@ -46,12 +46,20 @@ test-sqlserver:
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run
 	$(GOLANGCI_LINT) run --build-tags interop ./plugin/s3/... ./tests/objectstore/... ./tests/e2e/...
-	go vet -tags freetds ./...
+	go vet -tags freetds,debezium ./...
 
 bench: build
 	@tests/servers/install.sh
 	$(BUILD) -o bin/ ./tests/bench ./tests/bench/baseline
 	bin/bench $(BENCH_FLAGS)
+
+# These two need Maven, and Java 17 or later in JAVA_HOME or on the PATH. A newer Java makes Debezium faster.
+bench-debezium: build bin/debezium
+	$(BUILD) -o bin/ ./tests/bench ./tests/bench/floor
+	bin/bench -debezium $(BENCH_FLAGS)
+
+test-debezium: bin/debezium
+	go test -count 1 -tags debezium ./tests/bench/debezium
 
 docs:
 	go test ./cmd/connect -run TestReferenceIsCurrent -update
@@ -76,6 +84,11 @@ bento:
 
 clean:
 	rm -rf bin dist
+
+bin/debezium: tests/bench/debezium/pom.xml
+	rm -rf $@ $@.part
+	mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DoutputDirectory='$(CURDIR)/$@.part'
+	mv $@.part $@
 
 $(GOLANGCI_LINT):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(lastword $(subst -, ,$@))
