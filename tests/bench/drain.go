@@ -12,12 +12,12 @@ import (
 func (b bench) baseline(s *shop, metadata map[string]any) (reader, error) {
 	schema, err := json.Marshal(metadata["schema"])
 	r := b.connect("baseline", s, "")
-	r.binary = filepath.Join(b.bin, "baseline")
+	r.binary, r.slow = filepath.Join(b.bin, "baseline"), true
 	r.input = fmt.Sprintf("{baseline: {connection_string: %q, table: t0, table_info: %q, schema: %q}}", s.url(), metadata["table_info"], schema)
 	return r, err
 }
 
-// drain times a backlog into the drop output, beside the baseline.
+// drain times a backlog into the drop output, beside the release and the baseline.
 func (b bench) drain(waiting backlog) error {
 	metadata, err := b.proveSameMessages(waiting.shape)
 	if err != nil {
@@ -32,7 +32,34 @@ func (b bench) drain(waiting backlog) error {
 	if err != nil {
 		return err
 	}
-	return b.race(baseline, b.connect("change table", s, ""), b.connect("function", s, byFunction))
+	ours := b.connect("change table", s, "")
+	return b.race(b.released(ours), ours, b.connect("function", s, byFunction), baseline)
+}
+
+// besideRelease times a backlog into the drop output.
+func (b bench) besideRelease(waiting backlog) error {
+	s, err := shopWith(waiting)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	return b.raceRelease(b.connect("mssql_cdc", s, ""))
+}
+
+// transactionSizes shows what each transaction costs, beside each row.
+func (b bench) transactionSizes() error {
+	var readers []reader
+	for _, size := range []int{10, 1, 1000} {
+		s, err := shopWith(backlog{narrow, b.rows(500_000), size})
+		if err != nil {
+			return err
+		}
+		defer s.close()
+		readers = append(readers, b.connect(fmt.Sprint(size, " in each"), s, ""))
+	}
+	released := b.released(readers[1])
+	released.name += ", 1 in each"
+	return b.race(append(readers, released)...)
 }
 
 type delivered struct{ Body, Metadata map[string]any }

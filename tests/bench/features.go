@@ -8,41 +8,38 @@ import (
 
 // modes reads inserts, and then updates of each row.
 func (b bench) modes() error {
-	const rows = 500_000
-	inserts, err := shopWith(backlog{narrow, rows, 10})
+	rows := b.rows(300_000)
+	s, err := shopWith(backlog{narrow, rows, 10})
 	if err != nil {
 		return err
 	}
-	defer inserts.close()
-	updates, err := shopWith(backlog{narrow, rows, 10})
-	if err != nil {
+	defer s.close()
+	inserts := []reader{b.connect("inserts, all", s, ""), b.connect("snapshot", s, fromSnapshot).wanting(rows + 1), b.connect("inserts, net", s, ", mode: net")}
+	if err := b.race(inserts...); err != nil {
 		return err
 	}
-	defer updates.close()
+
 	var afterInserts []byte
-	if err := updates.admin.QueryRow("SELECT sys.fn_cdc_increment_lsn(sys.fn_cdc_get_max_lsn())").Scan(&afterInserts); err != nil {
+	if err := s.admin.QueryRow("SELECT sys.fn_cdc_increment_lsn(sys.fn_cdc_get_max_lsn())").Scan(&afterInserts); err != nil {
 		return err
 	}
 	const perTransaction = 100
 	for id := 0; id < rows; id += perTransaction {
-		if err := updates.commit(fmt.Sprintf("UPDATE t0 SET amount = amount + 1 WHERE id >= %d AND id < %d", id, id+perTransaction), perTransaction); err != nil {
+		if err := s.commit(fmt.Sprintf("UPDATE t0 SET amount = amount + 1 WHERE id >= %d AND id < %d", id, id+perTransaction), perTransaction); err != nil {
 			return err
 		}
 	}
 
-	readers := []reader{b.connect("inserts, all", inserts, ""), b.connect("snapshot", inserts, fromSnapshot).wanting(rows + 1)}
-	for _, mode := range []string{"net", "net_with_mask", "net_with_merge"} {
-		readers = append(readers, b.connect("inserts, "+mode, inserts, ", mode: "+mode))
-	}
+	var readers []reader
 	for _, mode := range []string{"all", "all, read_from: function", "all_with_old", "net", "net_with_mask", "net_with_merge"} {
-		readers = append(readers, b.connect("updates, "+mode, updates, fmt.Sprintf(", start_from: '0x%X', mode: %s", afterInserts, mode)).wanting(rows))
+		readers = append(readers, b.connect("updates, "+mode, s, fmt.Sprintf(", start_from: '0x%X', mode: %s", afterInserts, mode)).wanting(rows))
 	}
 	return b.race(readers...)
 }
 
 // rowFilter reads wide rows, which have a (max) column, with and without a filter. The rates count the rows that arrive.
 func (b bench) rowFilter() error {
-	const rows = 200_000
+	rows := b.rows(100_000)
 	s, err := shopWith(backlog{wide, rows, 10})
 	if err != nil {
 		return err
@@ -54,7 +51,7 @@ func (b bench) rowFilter() error {
 }
 
 func (b bench) formats() error {
-	s, err := shopWith(backlog{narrow, 500_000, 10})
+	s, err := shopWith(backlog{narrow, b.rows(500_000), 10})
 	if err != nil {
 		return err
 	}
@@ -65,7 +62,7 @@ func (b bench) formats() error {
 }
 
 func (b bench) commands() error {
-	for _, size := range []struct{ tables, changes int }{{1, 100}, {1000, 1_000_000}} {
+	for _, size := range []struct{ tables, changes int }{{1, 100}, {1000, b.rows(200_000)}} {
 		s, err := newShop(standin.Options{Latency: distance}, size.tables, backlog{narrow, size.changes, 10})
 		if err != nil {
 			return err

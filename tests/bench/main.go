@@ -1,19 +1,28 @@
-// Command bench times the real binary against the stand-in, each case beside
-// its baseline. It judges nothing: the figures are for people to read.
+// Command bench times the real binary against the stand-in, each case beside what it is compared with.
+// It judges no figure. It exits with 1 if a case did not run, or lost a change.
 package main
 
 import (
 	"flag"
 	"fmt"
 	"log"
+	"os"
 	"regexp"
 	"runtime/debug"
+	"strings"
+	"time"
 )
 
 type bench struct {
 	bin  string
 	runs int
+	// release is the binary of releaseCommit.
+	release string
+	shrink  int
 }
+
+// rows is the size of a case, after -shrink.
+func (b bench) rows(full int) int { return max(1, full/b.shrink) }
 
 // benchCase prints its figures.
 type benchCase struct {
@@ -24,21 +33,33 @@ type benchCase struct {
 func (b bench) cases() (all []benchCase) {
 	add := func(name string, run func() error) { all = append(all, benchCase{name, run}) }
 	// once is for the slow cases, whose figures the server's limit or the design fixes.
-	once := bench{b.bin, 1}
-	add("backlog: narrow, 10 a transaction", func() error { return b.drain(backlog{narrow, 1_000_000, 10}) })
-	add("backlog: wide, 10 a transaction", func() error { return b.drain(backlog{wide, 200_000, 10}) })
-	for _, perTransaction := range []int{1, 1000} {
-		for _, backlog := range []backlog{
-			{shape: narrow, rows: 1_000_000}, {shape: accented(narrow), rows: 1_000_000},
-			{shape: wide, rows: 200_000}, {shape: accented(wide), rows: 200_000},
-		} {
-			backlog.perTransaction = perTransaction
-			add(fmt.Sprintf("backlog: %s, %d a transaction", backlog.name, perTransaction), func() error { return b.drain(backlog) })
-		}
+	once := b
+	once.runs = 1
+
+	add("backlog: narrow", func() error { return b.drain(backlog{narrow, b.rows(600_000), 10}) })
+	add("backlog: wide", func() error { return b.drain(backlog{wide, b.rows(150_000), 10}) })
+	add("backlog: size of transactions", b.transactionSizes)
+	for _, waiting := range []backlog{{accented(wide), 100_000, 1000}, {manyColumns, 20_000, 10}, {mostlyNull, 100_000, 10}, {decimalsAndDates, 100_000, 10}} {
+		waiting.rows = b.rows(waiting.rows)
+		add("shape: "+waiting.name, func() error { return b.besideRelease(waiting) })
 	}
-	for _, backlog := range []backlog{{manyColumns, 20_000, 10}, {mostlyNull, 100_000, 10}, {decimalsAndDates, 200_000, 10}} {
-		add("shape: "+backlog.name, func() error { return b.drain(backlog) })
-	}
+	add("modes", once.modes)
+	add("row filter", once.rowFilter)
+	add("formats", b.formats)
+
+	add("into Postgres", b.postgresBesideRelease)
+	add("into Postgres: one-row batches", b.oneRowBatches)
+	add("into Postgres: features", once.postgresFeatures)
+	add("into Postgres: many tables", once.postgresTables)
+	add("Postgres alone: mixed", func() error { return b.postgresMixed(b.rows(100_000), b.rows(100_000), 0) })
+	add("Postgres alone: mixed, hot rows", func() error { return b.postgresMixed(b.rows(100_000), b.rows(100_000), 200) })
+	add("Postgres alone: snapshot", func() error { return b.postgresSnapshot(b.rows(200_000)) })
+	add("into Parquet", b.parquetBesideRelease)
+	add("outputs", once.outputs)
+
+	add("commands", once.commands)
+	add("verify", func() error { return b.verify(b.rows(300_000)) })
+
 	add("limited server: changes", func() error { return once.limited("", 1, 4, 8) })
 	add("limited server: snapshot", func() error { return once.limited(fromSnapshot, 1, 4) })
 	add("latency", b.latency)
@@ -47,41 +68,62 @@ func (b bench) cases() (all []benchCase) {
 	add("tables: busy", b.busyTables)
 	add("databases: 200 idle", b.idleDatabases)
 	add("databases: 1 busy of 200", b.busyDatabase)
+
 	add("memory: one transaction", once.hugeTransaction)
 	add("memory: large values", once.largeValues)
-	add("modes", b.modes)
-	add("row filter", b.rowFilter)
-	add("formats", b.formats)
-	add("outputs", b.outputs)
-	add("commands", b.commands)
-	add("verify", func() error { return b.verify(1_000_000) })
-	add("Postgres alone: mixed", func() error { return b.postgresMixed(100_000, 100_000, 0) })
-	add("Postgres alone: mixed, hot rows", func() error { return b.postgresMixed(100_000, 100_000, 200) })
-	add("Postgres alone: snapshot", func() error { return b.postgresSnapshot(200_000) })
 	return all
 }
 
 func main() {
 	var b bench
 	flag.StringVar(&b.bin, "bin", "bin", "the directory with connect and baseline")
+	flag.StringVar(&b.release, "release", "", "the binary of the release to compare with; without it, that is built from git into -bin")
 	flag.IntVar(&b.runs, "runs", 3, "runs to take the median of")
+	flag.IntVar(&b.shrink, "shrink", 1, "divide the numbers of rows by this, to try a case out")
 	only := flag.String("only", "", "run the cases whose name matches this regular expression")
 	flag.Parse()
 	wanted, err := regexp.Compile(*only)
 	if err != nil {
 		log.Fatal(err)
 	}
+	if b.runs < 1 || b.shrink < 1 {
+		log.Fatal("-runs and -shrink must be at least 1")
+	}
+	if b.release == "" {
+		if b.release, err = buildRelease(b.bin); err != nil {
+			log.Fatal(err)
+		}
+	}
 	// The stand-in lives in this process, and collecting its tables would take a core from the readers.
 	debug.SetGCPercent(400)
 
 	fmt.Printf("%-38s %10s %7s %11s %5s %8s %9s\n", "", "changes/s", "ratio", "CPU/change", "ratio", "memory", "examined")
+	var failed []string
 	for _, each := range b.cases() {
-		if wanted.MatchString(each.name) {
-			fmt.Println(each.name)
-			if err := each.run(); err != nil {
-				log.Fatalf("%s: %v", each.name, err)
-			}
-			debug.FreeOSMemory()
+		if wanted.MatchString(each.name) && !each.report() {
+			failed = append(failed, each.name)
 		}
 	}
+	if len(failed) > 0 {
+		fmt.Println("FAILED:", strings.Join(failed, "; "))
+		os.Exit(1)
+	}
+}
+
+// report runs the case, and tells whether it worked. The others go on if it does not.
+func (c benchCase) report() (worked bool) {
+	fmt.Println(c.name)
+	began := time.Now()
+	defer func() {
+		if fault := recover(); fault != nil {
+			fmt.Printf("  FAILED: %v\n%s", fault, debug.Stack())
+		}
+		debug.FreeOSMemory()
+		fmt.Printf("  (%s)\n", time.Since(began).Round(time.Second))
+	}()
+	err := c.run()
+	if err != nil {
+		fmt.Printf("  FAILED: %v\n", err)
+	}
+	return err == nil
 }

@@ -98,13 +98,14 @@ func (b bench) racePostgres(initial []byte, batches []service.MessageBatch, base
 
 	var walls [2][]time.Duration
 	var digests [2]string
+	var samples [2]activity
 	for range b.runs {
 		output, stop, err := startPostgresOutput(ctx, dsn, batches)
 		if err != nil {
 			return err
 		}
 		for i, writer := range []postgresWriter{baseline, output} {
-			wall, digest, err := timePostgres(ctx, dsn, initial, len(batches), writer)
+			wall, digest, err := timePostgres(ctx, dsn, initial, len(batches), writer, &samples[i])
 			if err != nil {
 				return err
 			}
@@ -121,7 +122,7 @@ func (b bench) racePostgres(initial []byte, batches []service.MessageBatch, base
 	changes := len(slices.Concat(batches...))
 	for i, writer := range []string{baselineName, "cdc_postgres"} {
 		seconds := median(walls[i]).Seconds()
-		fmt.Printf("  %-36s %10.1f %6.2fx\n", writer, float64(changes)/seconds, median(walls[0]).Seconds()/seconds)
+		fmt.Printf("  %-36s %10.1f %6.2fx   %s\n", writer, float64(changes)/seconds, median(walls[0]).Seconds()/seconds, samples[i])
 	}
 	return nil
 }
@@ -144,7 +145,7 @@ func startPostgresOutput(ctx context.Context, dsn string, batches []service.Mess
 }
 
 // timePostgres sets the table up, times the writer and returns a digest of the rows.
-func timePostgres(ctx context.Context, dsn string, initial []byte, batches int, writer postgresWriter) (wall time.Duration, digest string, _ error) {
+func timePostgres(ctx context.Context, dsn string, initial []byte, batches int, writer postgresWriter, samples *activity) (wall time.Duration, digest string, _ error) {
 	conn, err := pgx.Connect(ctx, dsn)
 	if err != nil {
 		return 0, "", err
@@ -161,6 +162,10 @@ func timePostgres(ctx context.Context, dsn string, initial []byte, batches int, 
 			return 0, "", err
 		}
 	}
+	stopSampling, err := samples.sample(ctx, dsn, conn)
+	if err != nil {
+		return 0, "", err
+	}
 	began := time.Now()
 	for i := range batches {
 		if err := writer(ctx, conn, i); err != nil {
@@ -168,6 +173,9 @@ func timePostgres(ctx context.Context, dsn string, initial []byte, batches int, 
 		}
 	}
 	wall = time.Since(began)
+	if err := stopSampling(); err != nil {
+		return 0, "", err
+	}
 	err = conn.QueryRow(ctx, "SELECT count(*) || ' ' || sum(hashtext(("+narrowColumns+")::text)) FROM dbo.t").Scan(&digest)
 	return wall, digest, err
 }

@@ -55,12 +55,20 @@ type cost struct {
 	examined int64
 }
 
+// patience ends a run that is stuck, as one is whose output refuses a batch.
+const patience = 2 * time.Minute
+
 // wait fails unless the process exits with 0.
 func (p *process) wait() (c cost, _ error) {
 	exited := make(chan error)
 	go func() { exited <- p.Wait() }()
+	stuck := time.After(patience)
 	for sampling := time.Tick(10 * time.Millisecond); ; {
 		select {
+		case <-stuck:
+			_ = p.Process.Kill()
+			<-exited
+			return c, fmt.Errorf("it had not ended after %s:\n%s", patience, &p.log)
 		case <-sampling:
 			c.peakMB = max(c.peakMB, p.peakMB())
 		case err := <-exited:

@@ -24,6 +24,10 @@ type reader struct {
 	// prepare, if set, runs before each run. arrived, if set, counts at the destination in place of the output's metric.
 	prepare func() error
 	arrived func() (int, error)
+	// changes is what the figures are counted by, if that is not `want`.
+	changes int
+	// slow has it run only once.
+	slow bool
 }
 
 func (b bench) connectBinary() string { return filepath.Join(b.bin, "connect") }
@@ -77,8 +81,11 @@ func (r reader) run() (cost, error) {
 // race runs the readers in turn, so that noise hits them alike, and prints each one's median run beside the first one's.
 func (b bench) race(readers ...reader) error {
 	costs := make([][]cost, len(readers))
-	for range b.runs {
+	for run := range b.runs {
 		for i, r := range readers {
+			if r.slow && run > 0 {
+				continue
+			}
 			one, err := r.run()
 			if err != nil {
 				return fmt.Errorf("%s: %w", r.name, err)
@@ -89,7 +96,7 @@ func (b bench) race(readers ...reader) error {
 	var firstRate, firstCPU float64
 	for i, r := range readers {
 		slices.SortFunc(costs[i], func(a, b cost) int { return cmp.Compare(a.wall, b.wall) })
-		c, changes := costs[i][b.runs/2], float64(r.want)
+		c, changes := costs[i][len(costs[i])/2], float64(cmp.Or(r.changes, r.want))
 		rate, cpu := changes/c.wall.Seconds(), c.cpu.Seconds()*1e6/changes
 		if i == 0 {
 			firstRate, firstCPU = rate, cpu

@@ -1,40 +1,29 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
 	"time"
-
-	"github.com/jackc/pgx/v5"
-
-	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/servers"
 )
 
-// verify times the command beside the snapshot that made the copy: first while the copy is equal, and then with every row wrong.
+// verify times the commands that read a whole table, beside the snapshot that made the copy.
 func (b bench) verify(rows int) error {
 	s, err := shopWith(backlog{narrow, rows, 1000})
 	if err != nil {
 		return err
 	}
 	defer s.close()
-	server, err := servers.StartPostgres()
+	w, err := startWarehouse()
 	if err != nil {
 		return err
 	}
-	defer server.Close()
-	ctx, dsn := context.Background(), server.DSN("postgres")
-	conn, err := pgx.Connect(ctx, dsn)
-	if err != nil {
-		return err
-	}
-	defer conn.Close(ctx)
+	defer w.close()
 	if err := s.commit("EXEC sys.sp_cdc_start_job", 0); err != nil {
 		return err
 	}
-	p, err := newPipeline(s.input(fromSnapshot+", stop_at: latest"), fmt.Sprintf("{cdc_postgres: {dsn: %q}}", dsn))
+	p, err := newPipeline(s.input(fromSnapshot+", stop_at: latest"), w.output(""))
 	if err != nil {
 		return err
 	}
@@ -47,10 +36,13 @@ func (b bench) verify(rows int) error {
 		code         int
 	}{
 		{"snapshot into Postgres", "", []string{"run"}, 0},
+		{"changes, all of them", "", []string{"mssql-cdc", "changes", "--table", "dbo.t0"}, 0},
 		{"verify, equal", "VACUUM dbo.t0", []string{"mssql-cdc", "verify"}, 0},
 		{"verify, every row different", "UPDATE dbo.t0 SET name = 'wrong'", []string{"mssql-cdc", "verify"}, 3},
+		{"reload, the request", "", []string{"mssql-cdc", "reload", "--table", "dbo.t0"}, 0},
+		{"reload, into the full table", "", []string{"run"}, 0},
 	} {
-		if _, err := conn.Exec(ctx, step.before); err != nil {
+		if err := w.exec(step.before); err != nil {
 			return err
 		}
 		running, err := start(filepath.Join(b.bin, "connect"), append(step.args, p.path())...)
@@ -67,5 +59,9 @@ func (b bench) verify(rows int) error {
 		fmt.Printf("  %-36s %10.0f %6.2fx %8.2f µs %11d MB\n", step.name, float64(rows)/took.wall.Seconds(),
 			snapshot.Seconds()/took.wall.Seconds(), float64(took.cpu.Microseconds())/float64(rows), took.peakMB)
 	}
-	return nil
+	wrong, err := w.count("dbo.t0 WHERE name = 'wrong'")
+	if err == nil && wrong > 0 {
+		err = fmt.Errorf("the reload left %d rows wrong", wrong)
+	}
+	return err
 }
