@@ -91,11 +91,8 @@ func (w *tableWriter) removeCopies(ctx context.Context, g *group, how removal) e
 		size = 1
 	}
 	for rows := range slices.Chunk(g.rows, size) {
-		set, err := w.newRowSet(bindings, rows)
-		if err != nil {
-			return err
-		}
-		if _, err := set.exec(ctx, w.removalStatement(set, how)); err != nil {
+		set := w.newRowSet(bindings, rows)
+		if err := set.exec(ctx, w.removalStatement(set, how), nil); err != nil {
 			return err
 		}
 	}

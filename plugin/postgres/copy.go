@@ -13,11 +13,15 @@ import (
 // tryCopy reports false, and leaves the table as it was, if the server refuses: mostly because a key is there already.
 // It calls next for each row, until that returns nil.
 func (w *tableWriter) tryCopy(ctx context.Context, bindings []binding, next func() *row) (copied bool, err error) {
+	conn, err := w.tx.idleConn()
+	if err != nil {
+		return false, err
+	}
 	statement := fmt.Sprintf("SAVEPOINT copying; COPY %s (%s) FROM STDIN; RELEASE copying", w.table.name, columnList(bindings))
 	text := &copyText{bindings: bindings, next: next}
-	_, err = w.tx.conn.PgConn().CopyFrom(ctx, text, statement)
+	_, err = conn.PgConn().CopyFrom(ctx, text, statement)
 	text.end()
-	if sqlState(err) == "" || w.tx.conn.IsClosed() {
+	if sqlState(err) == "" || conn.IsClosed() {
 		return err == nil, err
 	}
 	return false, w.tx.exec(ctx, "ROLLBACK TO copying; RELEASE copying")

@@ -78,9 +78,9 @@ func (w *tableWriter) requireAlone(ctx context.Context, difference string) error
 	if !w.claim.Merged {
 		return nil
 	}
-	var shared bool
 	query := fmt.Sprintf("SELECT coalesce(min(%[1]s) <> $1 OR max(%[1]s) <> $1, false) FROM %s", databaseColumn, w.table.name)
-	if err := w.tx.conn.QueryRow(ctx, query, w.source.Database).Scan(&shared); err != nil {
+	shared, err := w.tx.ask(ctx, query, w.source.Database)
+	if err != nil {
 		return w.failure(nil, err)
 	}
 	if !shared {

@@ -40,6 +40,8 @@ func (l *history) add(r *row) bool {
 	return true
 }
 
+func (l *history) makeRoom(ctx context.Context) error { return l.w.flushIfFull(ctx) }
+
 func (l *history) flush(ctx context.Context) error {
 	var writes groups
 	for _, entry := range l.fold.Take() {
@@ -59,13 +61,8 @@ func (l *history) write(ctx context.Context, g *group) error {
 			return err
 		}
 	}
-	set, err := w.newRowSet(w.bind(g), g.rows)
-	if err != nil {
-		return err
-	}
-	inserted, err := set.insertMissing(ctx, w.table.name)
-	w.record.overlaps = err == nil && inserted < len(g.rows)
-	return err
+	set := w.newRowSet(w.bind(g), g.rows)
+	return set.exec(ctx, set.missingInsertion(w.table.name), w.noteOverlap(g))
 }
 
 // refusesRepeats is false after a change of key that left the old rows with no unique index.

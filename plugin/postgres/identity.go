@@ -96,7 +96,8 @@ func (w *tableWriter) keyHasChanged(s *shape) bool {
 func (w *tableWriter) followMapping(ctx context.Context, s *shape) error {
 	var empty bool
 	if w.claim.Created {
-		if err := w.tx.conn.QueryRow(ctx, "SELECT NOT EXISTS (SELECT FROM "+w.table.name.String()+")").Scan(&empty); err != nil {
+		var err error
+		if empty, err = w.tx.ask(ctx, "SELECT NOT EXISTS (SELECT FROM "+w.table.name.String()+")"); err != nil {
 			return w.failure(nil, err)
 		}
 	}

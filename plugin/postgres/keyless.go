@@ -124,6 +124,8 @@ func rowText(r *row, places []int) string {
 	return string(text)
 }
 
+func (l *keyless) makeRoom(ctx context.Context) error { return l.w.flushIfFull(ctx) }
+
 func (l *keyless) flush(ctx context.Context) error {
 	w := l.w
 	var writes, reads, flagged, removed, recounted groups
@@ -198,11 +200,12 @@ func (l *keyless) hasOlderRows(ctx context.Context, pass string) (bool, error) {
 		return seen.hasOlderRows, nil
 	}
 	query := fmt.Sprintf("SELECT EXISTS (SELECT FROM %s WHERE %s AND %s < $1)", w.table.name, w.isOfDatabase(), storedPosition)
-	if err := w.tx.conn.QueryRow(ctx, query, pass).Scan(&seen.hasOlderRows); err != nil {
+	hasOlder, err := w.tx.ask(ctx, query, pass)
+	if err != nil {
 		return false, w.failure(nil, err)
 	}
-	seen.pass = pass
-	return seen.hasOlderRows, nil
+	seen.pass, seen.hasOlderRows = pass, hasOlder
+	return hasOlder, nil
 }
 
 func (l *keyless) canCopy(ctx context.Context, s *shape) (bool, error) {

@@ -110,20 +110,20 @@ const (
 	receiptValues = `$1::text, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16::jsonb, $17::oid, %s AND pg_relation_size($17::oid) > 0, txid_current()`
 )
 
-// queueStore writes the receipt. `hasRows` is a condition in SQL.
+// storing returns the statement that writes the receipt. `hasRows` is a condition in SQL.
 // A new one is a plain INSERT, which fails if another transaction has claimed the table meanwhile.
-func (r *receipt) queueStore(batch *pgx.Batch, table uint32, hasRows string) {
-	statement := "INSERT INTO %s (%s) VALUES (%s)"
+func (r *receipt) storing(table uint32, hasRows string) (statement string, arguments []any) {
+	statement = "INSERT INTO %s (%s) VALUES (%s)"
 	columns, _ := json.Marshal(r.columns) // strings cannot fail
 	owner := r.holder.Owner
-	arguments := []any{
+	arguments = []any{
 		r.name.table, r.source.Schema, r.source.Name, r.outputs, owner.Checkpoint, owner.Key, owner.Server, owner.Database, r.holder.Replaced,
 		r.serial, r.watermark.Position, r.watermark.Passed, r.through, r.replay, r.pass, string(columns), table,
 	}
 	if r.stored {
 		statement, arguments = "UPDATE %s SET (%s) = (%s) WHERE table_name = $1::text AND source_database = $18", append(arguments, r.storedDatabase)
 	}
-	batch.Queue(fmt.Sprintf(statement, r.name.beside(receiptsTable), receiptColumns, fmt.Sprintf(receiptValues, hasRows)), arguments...)
+	return fmt.Sprintf(statement, r.name.beside(receiptsTable), receiptColumns, fmt.Sprintf(receiptValues, hasRows)), arguments
 }
 
 // holdings has one owner's receipts, by their source tables. An expression in `table` may spread a source over several tables.

@@ -107,7 +107,8 @@ func (w *tableWriter) storeRejected(ctx context.Context) error {
 		positions, ops, reasons = append(positions, each.row.position), append(ops, string(each.row.op)), append(reasons, each.reason)
 		messages, digests = append(messages, text), append(digests, digest[:])
 	}
-	if _, err := w.tx.conn.Exec(ctx, fmt.Sprintf(insertRejected, name), w.table.name.table, positions, ops, reasons, messages, digests); err != nil {
+	w.tx.queued.Queue(fmt.Sprintf(insertRejected, name), w.table.name.table, positions, ops, reasons, messages, digests)
+	if err := w.tx.send(ctx); err != nil {
 		return failure(w.source, "", fmt.Errorf("cannot write to %s: %w", name, explain(err)))
 	}
 	return nil

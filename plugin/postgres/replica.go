@@ -12,14 +12,23 @@ import (
 
 // keyed keeps the current row of each key.
 type keyed struct {
-	w    *tableWriter
-	fold sink.Fold[row]
+	w *tableWriter
+	// fresh has the keys whose first change made the row. They wait for the batch's end, so that one COPY takes them all.
+	// known has the other keys, which are sent as they come.
+	fresh, known sink.Fold[row]
 }
 
-func (l *keyed) size() int { return l.fold.Len() }
+func (l *keyed) size() int { return l.fresh.Len() + l.known.Len() }
+
+func (l *keyed) foldFor(r *row) *sink.Fold[row] {
+	if r.makesRow() && !l.w.record.overlaps && !l.known.Has(r.key) || l.fresh.Has(r.key) {
+		return &l.fresh
+	}
+	return &l.known
+}
 
 func (l *keyed) add(r *row) bool {
-	entry := l.fold.Entry(r.key, r.makesRow())
+	entry := l.foldFor(r).Entry(r.key, r.makesRow())
 	switch {
 	case r.op == change.Delete:
 		entry.Delete(r)
@@ -32,17 +41,33 @@ func (l *keyed) add(r *row) bool {
 	return true
 }
 
+func (l *keyed) makeRoom(ctx context.Context) error {
+	switch {
+	case l.known.Len() < flushRows:
+		return nil
+	case !l.w.table.exists():
+		// The fresh rows may be the only ones that show the table's columns.
+		return l.flush(ctx)
+	}
+	return l.apply(ctx, l.known.Take(), false)
+}
+
 func (l *keyed) flush(ctx context.Context) error {
+	return l.apply(ctx, append(l.known.Take(), l.fresh.Take()...), true)
+}
+
+// apply leaves a row that is deleted and made again to COPY only if `mayWait`, since COPY waits for Postgres.
+func (l *keyed) apply(ctx context.Context, entries []sink.Folded[row], mayWait bool) error {
 	w, soft := l.w, l.w.settings.softDeletes
 	var removed, writes groups
 	removals := groups{keyOnly: true}
-	for _, entry := range l.fold.Take() {
+	for _, entry := range entries {
 		if soft {
 			removed.add(entry.Removed, false)
 		}
 		removals.add(entry.Remove, false)
 		if entry.Remove != nil {
-			entry.New = !soft
+			entry.New = !soft && mayWait
 		}
 		writes.add(entry.Write, entry.New)
 	}
@@ -81,18 +106,27 @@ func (l *keyed) write(ctx context.Context, g *group) error {
 			return err
 		}
 	}
-	set, err := w.newRowSet(w.bind(g), g.rows)
-	if err != nil {
-		return err
+	set := w.newRowSet(w.bind(g), g.rows)
+	update := fmt.Sprintf("UPDATE %s t SET %s FROM %s WHERE %s", w.table.name, set.assignments(), set.from, set.matchesKey())
+	insert := set.missingInsertion(w.table.name)
+	// Postgres allows no rule in a WITH.
+	if w.table.hasRules {
+		if err := set.exec(ctx, update, nil); err != nil {
+			return err
+		}
+		return set.exec(ctx, insert, w.noteOverlap(g))
 	}
-	updated, err := set.exec(ctx, fmt.Sprintf("UPDATE %s t SET %s FROM %s WHERE %s", w.table.name, set.assignments(), set.from, set.matchesKey()))
-	if err == nil && updated < len(g.rows) {
-		_, err = set.insertMissing(ctx, w.table.name)
+	// The count spares the search for missing rows when there are none, and no round trip is needed to learn it.
+	both := fmt.Sprintf("WITH updated AS (%s RETURNING 1) %s AND (SELECT count(*) FROM updated) < %d", update, insert, len(g.rows))
+	return set.exec(ctx, both, w.noteOverlap(g))
+}
+
+// noteOverlap returns the function that takes the number of a group's rows that were inserted.
+func (w *tableWriter) noteOverlap(g *group) func(inserted int) {
+	if !g.fresh {
+		return nil
 	}
-	if g.fresh {
-		w.record.overlaps = updated > 0
-	}
-	return err
+	return func(inserted int) { w.record.overlaps = inserted < len(g.rows) }
 }
 
 func (l *keyed) canCopy(context.Context, *shape) (bool, error) { return true, nil }

@@ -23,6 +23,13 @@ type part struct {
 	tenures  []change.Tenure
 	routes   []*route
 	messages []routedMessage
+	// inserts counts the messages whose metadata calls them that.
+	inserts int
+}
+
+// isBulkInsert reports whether the part seems to be many inserts into one table, and nothing else.
+func (p *part) isBulkInsert() bool {
+	return len(p.routes) == 1 && p.inserts == len(p.messages) && p.inserts >= copyRows
 }
 
 // route leads from a source table to one in Postgres.
@@ -67,8 +74,9 @@ type router struct {
 // add also routes a message that a processor failed on, so that its table's watermark waits for it.
 func (r *router) add(message *service.Message) error {
 	source, err := r.parser.Table(message)
-	if source != nil && !r.isPassedOver(message) {
-		err = cmp.Or(err, r.route(source, message))
+	operation, _ := message.MetaGet(change.MetaOperation)
+	if source != nil && !r.isPassedOver(message, change.Op(operation)) {
+		err = cmp.Or(err, r.route(source, message, change.Op(operation)))
 	}
 	if err != nil {
 		return sink.RefuseMessage(message, err)
@@ -76,7 +84,7 @@ func (r *router) add(message *service.Message) error {
 	return nil
 }
 
-func (r *router) route(source *change.Table, message *service.Message) error {
+func (r *router) route(source *change.Table, message *service.Message, labelled change.Op) error {
 	asked, err := r.settings.askedName(source, message)
 	if err != nil {
 		return err
@@ -95,6 +103,9 @@ func (r *router) route(source *change.Table, message *service.Message) error {
 
 	current := r.last()
 	current.messages = append(current.messages, routedMessage{message, way})
+	if labelled == change.Insert {
+		current.inserts++
+	}
 	tenure, found := change.TenureOf(message.Context())
 	if found && (current.tenures == nil || current.tenures[len(current.tenures)-1] != tenure) {
 		current.tenures = append(current.tenures, tenure)
@@ -103,9 +114,8 @@ func (r *router) route(source *change.Table, message *service.Message) error {
 }
 
 // isPassedOver reports whether the message is a notice that nothing is written for.
-func (r *router) isPassedOver(message *service.Message) bool {
-	operation, found := message.MetaGet(change.MetaOperation)
-	if found && !isPassedOver(change.Op(operation)) {
+func (r *router) isPassedOver(message *service.Message, labelled change.Op) bool {
+	if labelled != "" && !isPassedOver(labelled) {
 		return false
 	}
 	// The text decides, since a mapping may have changed or removed the metadata.

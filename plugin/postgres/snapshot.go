@@ -13,10 +13,11 @@ import (
 
 // canLoad reports whether a row may start a run for load.
 func (w *tableWriter) canLoad(r *row) bool {
-	return r.op == change.Read && r.asDeclared && !w.record.overlaps && !w.gathers
+	startsRun := r.op == change.Read || r.op == change.Insert && w.tx.part.isBulkInsert()
+	return startsRun && r.asDeclared && !w.record.overlaps && !w.gathers
 }
 
-// load sends a run of snapshot rows in one COPY, as fast as they are decoded.
+// load sends a run of snapshot rows or of inserts in one COPY, as fast as they are decoded.
 // If the table does not take them as they are, they stay on the feed.
 func (w *tableWriter) load(ctx context.Context, first *row) error {
 	if err := w.flush(ctx); err != nil {
@@ -39,7 +40,7 @@ func (w *tableWriter) load(ctx context.Context, first *row) error {
 	start, highest := feed.at, ""
 	copied, err := w.tryCopy(ctx, w.bind(g), func() *row {
 		r := feed.current()
-		if r == nil || r.op != change.Read || !r.asDeclared || r.shape != first.shape || r.route != first.route {
+		if r == nil || r.op != first.op || !r.asDeclared || r.shape != first.shape || r.route != first.route {
 			return nil
 		}
 		// The transaction will come to the same answer, and act on it.
@@ -112,7 +113,11 @@ func (w *tableWriter) sweepRows(ctx context.Context, end *row) (int64, error) {
 
 // execAll runs a statement on the table as a whole, and counts its rows.
 func (w *tableWriter) execAll(ctx context.Context, statement string) (int64, error) {
-	tag, err := w.tx.conn.PgConn().ExecParams(ctx, statement, nil, nil, nil, nil).Close()
+	conn, err := w.tx.idleConn()
+	if err != nil {
+		return 0, w.failure(nil, err)
+	}
+	tag, err := conn.PgConn().ExecParams(ctx, statement, nil, nil, nil, nil).Close()
 	if err != nil {
 		return 0, w.failure(nil, err)
 	}

@@ -2,11 +2,12 @@ package postgres
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
@@ -95,30 +96,48 @@ func columnList(bindings []binding) string {
 // rowSet is rows as parameters, one array for each column. Unlike a staging table, it needs no rights and leaves nothing to clean up.
 // In statements it is `s`, and the table is `t`.
 type rowSet struct {
-	conn     *pgconn.PgConn
+	w        *tableWriter
 	bindings []binding
 	// from also has the column n, which numbers the rows from 0.
 	from   string
 	arrays [][]byte
 }
 
-func (w *tableWriter) newRowSet(bindings []binding, rows []*row) (*rowSet, error) {
-	set := &rowSet{conn: w.tx.conn.PgConn(), bindings: bindings, arrays: make([][]byte, len(bindings))}
-	calls := make([]string, len(bindings))
-	texts := make(pgtype.FlatArray[pgtype.Text], len(rows))
-	for i := range bindings {
-		for j, r := range rows {
-			texts[j] = bindings[i].text(r)
-		}
-		array, err := w.tx.conn.TypeMap().Encode(pgtype.TextArrayOID, pgtype.BinaryFormatCode, texts, nil)
-		if err != nil {
-			return nil, err
-		}
-		set.arrays[i], calls[i] = array, fmt.Sprintf("unnest($%d::text[]) AS c%d", i+1, i)
-	}
+var binaryFormat = []int16{pgtype.BinaryFormatCode}
+
+// newRowSet returns a set that is good until the next call.
+func (w *tableWriter) newRowSet(bindings []binding, rows []*row) *rowSet {
+	set := &rowSet{w: w, bindings: bindings, arrays: make([][]byte, len(bindings))}
 	// In the select list the calls run in step, and are not stored first as they would be in FROM.
-	set.from = fmt.Sprintf("(SELECT %s, generate_series(0, %d) AS n) s", strings.Join(calls, ", "), len(rows)-1)
-	return set, nil
+	column, numbers := "unnest($%d::text[]) AS c%d, ", fmt.Sprintf("generate_series(0, %d)", len(rows)-1)
+	if len(rows) == 1 {
+		// Postgres then has no join to plan, which would cost more than writing the row.
+		column, numbers = "($%d::text[])[1] AS c%d, ", "0"
+	}
+	from, buffer := []byte("(SELECT "), w.tx.arrays[:0]
+	for i := range bindings {
+		start := len(buffer)
+		buffer = appendTextArray(buffer, &bindings[i], rows)
+		set.arrays[i], from = buffer[start:], fmt.Appendf(from, column, i+1, i)
+	}
+	set.from, w.tx.arrays = string(from)+numbers+" AS n) s", buffer
+	return set
+}
+
+// appendTextArray writes a text[] in the binary format. pgx's encoder would allocate for each value.
+func appendTextArray(dst []byte, b *binding, rows []*row) []byte {
+	const dimensions, mayHaveNulls, firstIndex, null = 1, 1, 1, math.MaxUint32
+	for _, word := range []uint32{dimensions, mayHaveNulls, pgtype.TextOID, uint32(len(rows)), firstIndex} {
+		dst = binary.BigEndian.AppendUint32(dst, word)
+	}
+	for _, r := range rows {
+		if text := b.text(r); text.Valid {
+			dst = append(binary.BigEndian.AppendUint32(dst, uint32(len(text.String))), text.String...)
+		} else {
+			dst = binary.BigEndian.AppendUint32(dst, null)
+		}
+	}
+	return dst
 }
 
 // value returns the expression for the binding at i.
@@ -168,28 +187,44 @@ func (s *rowSet) insertion(table tableName) string {
 	return fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s", table, columnList(s.bindings), strings.Join(values, ", "), s.from)
 }
 
-// insertMissing inserts the rows whose keys the table lacks, and counts them.
+// missingInsertion inserts the rows whose keys the table lacks.
 // ON CONFLICT would be slower, and would check NOT NULL on the absent columns of rows that exist.
-func (s *rowSet) insertMissing(ctx context.Context, table tableName) (int, error) {
-	return s.exec(ctx, fmt.Sprintf("%s WHERE NOT EXISTS (SELECT FROM %s t WHERE %s)", s.insertion(table), table, s.matchesKey()))
+func (s *rowSet) missingInsertion(table tableName) string {
+	return fmt.Sprintf("%s WHERE NOT EXISTS (SELECT FROM %s t WHERE %s)", s.insertion(table), table, s.matchesKey())
 }
 
-func (s *rowSet) query(ctx context.Context, statement string) *pgconn.ResultReader {
-	return s.conn.ExecParams(ctx, statement, s.arrays, nil, []int16{pgtype.BinaryFormatCode}, nil)
+// query returns the rows of a result as text.
+func (s *rowSet) query(ctx context.Context, statement string) ([][][]byte, error) {
+	conn, err := s.w.tx.idleConn()
+	if err != nil {
+		return nil, err
+	}
+	result := conn.PgConn().ExecParams(ctx, statement, s.arrays, nil, binaryFormat, nil).Read()
+	return result.Rows, result.Err
 }
 
-func (s *rowSet) exec(ctx context.Context, statement string) (rows int, _ error) {
-	tag, err := s.query(ctx, statement).Close()
-	return int(tag.RowsAffected()), err
+// exec sends a statement, and waits for it only on a careful try. `counted` may be nil, and gets the number of rows once that is known.
+func (s *rowSet) exec(ctx context.Context, statement string, counted func(rows int)) error {
+	w := s.w
+	waits := w.tx.care != fast
+	w.tx.pipeline.add(ctx, statement, s.arrays, binaryFormat, func(rows int, err error) {
+		switch {
+		case err != nil && !waits:
+			w.tx.failed = w.failure(nil, err)
+		case err == nil && counted != nil:
+			counted(rows)
+		}
+	})
+	if waits {
+		return w.tx.pipeline.await()
+	}
+	return w.tx.pipeline.push()
 }
 
 // execGroup runs the statement that `compose` makes for a group's rows.
 func (w *tableWriter) execGroup(ctx context.Context, g *group, compose func(*rowSet) string) error {
-	set, err := w.newRowSet(w.bind(g), g.rows)
-	if err == nil {
-		_, err = set.exec(ctx, compose(set))
-	}
-	return err
+	set := w.newRowSet(w.bind(g), g.rows)
+	return set.exec(ctx, compose(set), nil)
 }
 
 // insertAll is for rows that no key keeps out of the table.

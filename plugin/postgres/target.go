@@ -18,8 +18,9 @@ type target struct {
 	// oid is 0 if there is no such table.
 	oid uint32
 	// isTable is false if a view, an index or the like has the name.
-	isTable bool
-	columns map[string]column
+	isTable  bool
+	hasRules bool
+	columns  map[string]column
 	// indexes has the unique ones and the output's own, the primary key first.
 	indexes []index
 	// foreignKeys names those to and from the table.
@@ -172,7 +173,7 @@ const (
 	tableVersion = `concat((SELECT sum(xmin::text::bigint) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0), ' ',
 	(SELECT sum(indexrelid::bigint) FROM pg_index WHERE indrelid = c.oid))`
 
-	selectTable = `SELECT oid, relkind IN ('r', 'p'), ` + tableVersion + ` FROM pg_class c WHERE oid = ` + tableOID
+	selectTable = `SELECT oid, relkind IN ('r', 'p'), relhasrules, ` + tableVersion + ` FROM pg_class c WHERE oid = ` + tableOID
 
 	// A domain is foreign to us, so that it is never altered.
 	selectColumns = `SELECT attname, attnum, atttypid, atttypmod, format_type(coalesce(nullif(typbasetype, 0), atttypid), -1), attgenerated <> '',
@@ -198,7 +199,7 @@ func (t *target) queueLoad(batch *pgx.Batch) {
 		batch.Queue(query, t.name.schema, t.name.table).Query(read)
 	}
 	queue(selectTable, func(rows pgx.Rows) error {
-		_, err := pgx.ForEachRow(rows, []any{&t.oid, &t.isTable, &t.version}, func() error { return nil })
+		_, err := pgx.ForEachRow(rows, []any{&t.oid, &t.isTable, &t.hasRules, &t.version}, func() error { return nil })
 		return err
 	})
 	queue(selectColumns, t.readColumns)

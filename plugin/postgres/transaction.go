@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,8 +26,8 @@ const prepareSession = `SELECT now(), current_setting('server_encoding'), pg_adv
 
 var errCommit = errors.New("cannot commit the batch")
 
-// transaction writes one part. It takes a round trip to begin and read the receipts, one for
-// each statement or COPY, and one to write the receipts and commit.
+// transaction writes one part. It takes a round trip to begin and read the receipts, and one for the statements,
+// the new receipts and the commit. A COPY or a query in between takes one of its own, and one to wait for the statements ahead of it.
 type transaction struct {
 	output       *output
 	part         *part
@@ -34,9 +35,15 @@ type transaction struct {
 	feed         feed
 	awaitDecoder func() error
 
-	conn *pgx.Conn
+	// conn is free only while the pipeline has nothing outstanding: see idleConn.
+	conn     *pgx.Conn
+	pipeline pipeline
+	// failed is the error of a statement that was not waited for. It counts, and not that of the step which came upon it.
+	failed error
 	// queued goes with the next send.
 	queued pgx.Batch
+	// arrays is the memory of the last rowSet.
+	arrays []byte
 	// started is by the server's clock, and encoding is the database's.
 	started  time.Time
 	encoding string
@@ -56,11 +63,13 @@ func (t *transaction) run(ctx context.Context) error {
 		return failure(nil, "", explain(err))
 	}
 	defer conn.Release()
-	t.conn = conn.Conn()
+	t.conn, t.pipeline.conn = conn.Conn(), conn.Conn()
 
 	watchdog := watch(ctx, t.conn, t.output.watchInterval, t.reportWait)
 	t.queueBegin(watchdog.token)
 	err = t.write(ctx)
+	_ = t.pipeline.await() // only a failure leaves statements outstanding
+	err = cmp.Or(t.failed, err)
 	if t.conn.PgConn().TxStatus() != 'I' {
 		_, _ = t.conn.Exec(ctx, "ROLLBACK") // if this fails, the pool closes the connection, which rolls back too
 	}
@@ -104,12 +113,31 @@ func (t *transaction) send(ctx context.Context) error {
 	if batch.Len() == 0 {
 		return nil
 	}
-	return t.conn.SendBatch(ctx, &batch).Close()
+	conn, err := t.idleConn()
+	if err != nil {
+		return err
+	}
+	return conn.SendBatch(ctx, &batch).Close()
 }
 
+// idleConn returns the connection, once the statements that were sent have been answered.
+func (t *transaction) idleConn() (*pgx.Conn, error) { return t.conn, t.pipeline.await() }
+
 func (t *transaction) exec(ctx context.Context, script string) error {
-	_, err := t.conn.PgConn().Exec(ctx, script).ReadAll()
+	conn, err := t.idleConn()
+	if err == nil {
+		_, err = conn.PgConn().Exec(ctx, script).ReadAll()
+	}
 	return err
+}
+
+// ask runs a query whose answer is one boolean.
+func (t *transaction) ask(ctx context.Context, query string, arguments ...any) (answer bool, _ error) {
+	conn, err := t.idleConn()
+	if err == nil {
+		err = conn.QueryRow(ctx, query, arguments...).Scan(&answer)
+	}
+	return answer, err
 }
 
 func (t *transaction) write(ctx context.Context) error {
@@ -173,14 +201,7 @@ func (t *transaction) commit(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, w := range t.writers {
-		if w.storesReceipt() {
-			w.queueReceipt(t.held.highestSerial(w.receipt.source))
-			t.held.put(w.receipt)
-		}
-	}
-	t.queued.Queue("COMMIT")
-	if err := t.send(ctx); err != nil {
+	if err := t.storeAndCommit(ctx); err != nil {
 		return failure(nil, "", fmt.Errorf("%w: %w", errCommit, explain(err)))
 	}
 
@@ -197,4 +218,21 @@ func (t *transaction) commit(ctx context.Context) error {
 		t.part.input.Confirm(t.output.destination.name, written)
 	}
 	return nil
+}
+
+// storeAndCommit does not wait for the rows first: if Postgres has refused one, it takes the COMMIT for a ROLLBACK.
+func (t *transaction) storeAndCommit(ctx context.Context) error {
+	unheeded := func(int, error) {}
+	for _, w := range t.writers {
+		if !w.storesReceipt() {
+			continue
+		}
+		statement, arguments := w.nextReceipt(t.held.highestSerial(w.receipt.source))
+		if err := t.pipeline.addPlain(ctx, statement, arguments, unheeded); err != nil {
+			return err
+		}
+		t.held.put(w.receipt)
+	}
+	t.pipeline.add(ctx, "COMMIT", nil, nil, unheeded)
+	return t.pipeline.await()
 }

@@ -56,6 +56,8 @@ func (l *versions) add(r *row) bool {
 	return true
 }
 
+func (l *versions) makeRoom(ctx context.Context) error { return l.w.flushIfFull(ctx) }
+
 func (l *versions) flush(ctx context.Context) error {
 	w, rows := l.w, l.rows
 	defer func() { l.rows, l.chains = nil, nil }()
@@ -110,18 +112,18 @@ const selectLatest = `SELECT s.n, v.* FROM %s, LATERAL (SELECT coalesce(` + posi
 	FROM %s t WHERE %s ORDER BY ` + validFromColumn + ` DESC, ` + validToColumn + ` DESC, ` + storedPosition + ` DESC LIMIT 1) v`
 
 func (l *versions) readChains(ctx context.Context, g *group) error {
-	set, err := l.w.newRowSet(l.w.bind(&group{shape: g.shape, keyOnly: true}), g.rows)
+	set := l.w.newRowSet(l.w.bind(&group{shape: g.shape, keyOnly: true}), g.rows)
+	found, err := set.query(ctx, fmt.Sprintf(selectLatest, set.from, l.w.table.name, set.matchesKey()))
 	if err != nil {
 		return err
 	}
-	result := set.query(ctx, fmt.Sprintf(selectLatest, set.from, l.w.table.name, set.matchesKey())).Read()
-	for _, values := range result.Rows {
+	for _, values := range found {
 		// Both are integers by their SQL types.
 		n, _ := strconv.Atoi(string(values[0]))
 		since, _ := strconv.ParseInt(string(values[3]), 10, 64)
 		*l.chains[g.rows[n].key] = chain{position: string(values[1]), stored: string(values[2]) == "t", since: time.UnixMicro(since)}
 	}
-	return result.Err
+	return nil
 }
 
 // plan gives each row its period. It returns those that end a stored version, and those that are new versions.
@@ -166,13 +168,9 @@ func (l *versions) timeOf(r *row) time.Time {
 // close ends the open versions. That of a deleted row takes the delete's position, since no later version holds it.
 func (l *versions) close(ctx context.Context, g *group) error {
 	bindings := append(l.w.bind(g), binding{field: field{name: opColumn}, column: column{cast: "text"}, own: func(r *row) string { return string(r.op) }})
-	set, err := l.w.newRowSet(bindings, g.rows)
-	if err != nil {
-		return err
-	}
-	_, err = set.exec(ctx, fmt.Sprintf("UPDATE %s t SET %s = %s, %s = CASE %s WHEN 'delete' THEN %s ELSE %[4]s END FROM %[7]s WHERE %s AND %[2]s IS NULL",
-		l.w.table.name, validToColumn, set.named(validFromColumn), positionColumn, set.named(opColumn), set.named(positionColumn), set.from, set.matchesKey()))
-	return err
+	set := l.w.newRowSet(bindings, g.rows)
+	return set.exec(ctx, fmt.Sprintf("UPDATE %s t SET %s = %s, %s = CASE %s WHEN 'delete' THEN %s ELSE %[4]s END FROM %[7]s WHERE %s AND %[2]s IS NULL",
+		l.w.table.name, validToColumn, set.named(validFromColumn), positionColumn, set.named(opColumn), set.named(positionColumn), set.from, set.matchesKey()), nil)
 }
 
 func (l *versions) canCopy(context.Context, *shape) (bool, error) { return false, nil }

@@ -20,6 +20,8 @@ type layout interface {
 	// size tells how many it has gathered.
 	size() int
 	flush(ctx context.Context) error
+	// makeRoom writes some or all of them, if it has enough for that.
+	makeRoom(ctx context.Context) error
 	// canCopy reports whether snapshot rows may go straight into the table, which must fit them already.
 	canCopy(ctx context.Context, s *shape) (bool, error)
 	// sweep deals with the rows that were not written during a snapshot, and counts them.
@@ -46,7 +48,7 @@ type tableWriter struct {
 	inherits bool
 	// last is the row that was added last.
 	last *row
-	// gathers has the batch's other snapshot rows go the way of changes, since a run of them was refused or short.
+	// gathers has the batch's other rows for load go the way of changes, since a run of them was refused or short.
 	gathers bool
 	// suspect is a column of the user's that got a value which only Postgres can judge.
 	suspect  string
@@ -278,7 +280,10 @@ func (m *maskRecord) check(r *row) error {
 }
 
 func (w *tableWriter) add(ctx context.Context, r *row) error {
-	for w.layout.size() >= flushRows || !w.layout.add(r) {
+	if err := w.layout.makeRoom(ctx); err != nil {
+		return err
+	}
+	for !w.layout.add(r) {
 		if err := w.flush(ctx); err != nil {
 			return err
 		}
@@ -289,6 +294,14 @@ func (w *tableWriter) add(ctx context.Context, r *row) error {
 
 func (w *tableWriter) flush(ctx context.Context) error {
 	if w.layout.size() == 0 {
+		return nil
+	}
+	return w.layout.flush(ctx)
+}
+
+// flushIfFull is makeRoom for a layout that writes all its rows or none.
+func (w *tableWriter) flushIfFull(ctx context.Context) error {
+	if w.layout.size() < flushRows {
 		return nil
 	}
 	return w.layout.flush(ctx)
@@ -310,8 +323,8 @@ func (w *tableWriter) noteWritten(s *shape, position string) {
 // noteRemoved makes the commit look whether any row is left.
 func (w *tableWriter) noteRemoved() { w.receipt.hasRows = false }
 
-// queueReceipt takes the highest serial that the destination holds for the source table.
-func (w *tableWriter) queueReceipt(held int64) {
+// nextReceipt returns the statement that stores it. It takes the highest serial that the destination holds for the source table.
+func (w *tableWriter) nextReceipt(held int64) (statement string, arguments []any) {
 	r := w.receipt
 	next := w.filter.Watermark()
 	if next.Position < r.watermark.Position {
@@ -330,7 +343,7 @@ func (w *tableWriter) queueReceipt(held int64) {
 	case !r.hasRows:
 		hasRows = "EXISTS (SELECT FROM " + w.table.name.String() + ")"
 	}
-	r.queueStore(&w.tx.queued, w.table.oid, hasRows)
+	return r.storing(w.table.oid, hasRows)
 }
 
 func (w *tableWriter) committed() {

@@ -36,6 +36,12 @@ func (e *Folded[R]) Delete(remove *R) {
 	e.Remove, e.Write = remove, nil
 }
 
+// Has reports whether a key has an entry.
+func (f *Fold[R]) Has(key string) bool {
+	_, found := f.byKey[key]
+	return found
+}
+
 // Len returns the number of keys.
 func (f *Fold[R]) Len() int { return len(f.entries) }
 
