@@ -1,6 +1,7 @@
 package mssqlcdc
 
 import (
+	"context"
 	"errors"
 	"slices"
 
@@ -8,12 +9,23 @@ import (
 )
 
 // attempt is the Benthos messages of one sending of a batch.
-type attempt struct {
-	batch service.MessageBatch
-	index *service.Indexer
+type attempt struct{ batch service.MessageBatch }
+
+// place is a message's context, which tells its index also behind processors.
+// MessageBatch.Index does the same with seven allocations for each message.
+type place struct {
+	context.Context
+	attempt *attempt
+	index   int
 }
 
-func newAttempt(batch service.MessageBatch) *attempt { return &attempt{batch, batch.Index()} }
+// Value gives the index for the key that is the attempt.
+func (p *place) Value(key any) any {
+	if key == p.attempt {
+		return p.index
+	}
+	return p.Context.Value(key)
+}
 
 // Failed implements delivery.Attempt.
 func (a *attempt) Failed(err error) (indexes []int) {
@@ -21,9 +33,10 @@ func (a *attempt) Failed(err error) (indexes []int) {
 	if !ok || batchErr.IndexedErrors() == 0 {
 		return nil
 	}
-	batchErr.WalkMessagesIndexedBy(a.index, func(i int, _ *service.Message, err error) bool {
-		if err != nil {
-			indexes = append(indexes, i)
+	//nolint:staticcheck // It is deprecated for its indexes, which are not used here.
+	batchErr.WalkMessages(func(_ int, message *service.Message, err error) bool {
+		if index, ours := message.Context().Value(a).(int); ours && err != nil {
+			indexes = append(indexes, index)
 		}
 		return true
 	})

@@ -102,9 +102,9 @@ func (in *input) noteRetry(err error) {
 func (in *input) prepare(messages []format.Message, sender delivery.Sender) *attempt {
 	prepared := in.metadata.attach(in.contextFor(sender, messages[0].Table.Info.Database), messages)
 	if link.WantsOrigins(in.resources) {
-		attachOrigins(prepared, messages, sender.Tenure.Checkpoint)
+		attachOrigins(prepared.batch, messages, sender.Tenure.Checkpoint)
 	}
-	return newAttempt(prepared)
+	return prepared
 }
 
 func (in *input) isReading() bool {

@@ -110,5 +110,5 @@ type Messages struct{ metadata metadata }
 
 // Batch gives each message its metadata.
 func (m *Messages) Batch(messages []format.Message) service.MessageBatch {
-	return m.metadata.attach(context.Background(), messages)
+	return m.metadata.attach(context.Background(), messages).batch
 }

@@ -12,11 +12,7 @@ import (
 
 // metadata builds Benthos messages. Setting keys is the dear part, and copies
 // share their map, so it is done once per table, transaction and operation.
-type metadata struct {
-	// carried is the context of the messages.
-	carried context.Context
-	tables  map[tableKey]*tableMetadata
-}
+type metadata struct{ tables map[tableKey]*tableMetadata }
 
 // tableKey keeps only the newest description of each instance's changes, and of its snapshot.
 type tableKey struct {
@@ -26,35 +22,35 @@ type tableKey struct {
 
 type tableMetadata struct {
 	table *format.Table
-	// blank is a message with its context, and nothing else.
+	// blank has the keys that all the table's messages share.
 	blank *service.Message
-	// These are boxed once, as MetaSetMut takes them.
-	database, schemaName, name, instance, info, rowSchema any
-
-	commit    *format.Commit
+	// templates has one for each operation.
 	templates []template
 }
 
+// template is a message without a body.
 type template struct {
 	op      change.Op
+	commit  *format.Commit
 	message *service.Message
 }
 
-func (m *metadata) attach(carried context.Context, messages []format.Message) service.MessageBatch {
-	if m.carried != carried {
-		m.carried, m.tables = carried, map[tableKey]*tableMetadata{}
-	}
-	batch := make(service.MessageBatch, len(messages))
+// attach returns fresh messages, whose contexts have the values of `carried`.
+func (m *metadata) attach(carried context.Context, messages []format.Message) *attempt {
+	made := &attempt{batch: make(service.MessageBatch, len(messages))}
+	places, store := make([]place, len(messages)), make([]service.Message, len(messages))
 	var current *tableMetadata
 	for i := range messages {
 		message := &messages[i]
 		if current == nil || current.table != message.Table {
 			current = m.of(message.Table, tableKey{message.Table.Instance, message.Op == change.Read || message.AllCopies})
 		}
-		batch[i] = current.template(message).Copy()
-		batch[i].SetBytes(message.Body)
+		places[i] = place{carried, made, i}
+		store[i] = *current.template(message).Copy().WithContext(&places[i])
+		store[i].SetBytes(message.Body)
+		made.batch[i] = &store[i]
 	}
-	return batch
+	return made
 }
 
 func (m *metadata) of(table *format.Table, key tableKey) *tableMetadata {
@@ -62,43 +58,48 @@ func (m *metadata) of(table *format.Table, key tableKey) *tableMetadata {
 		return known
 	}
 	info, _ := json.Marshal(table.Info) // strings, numbers and booleans cannot fail
-	fresh := &tableMetadata{
-		table:      table,
-		blank:      service.NewMessage(nil).WithContext(m.carried),
-		database:   table.Info.Database,
-		schemaName: table.Info.Schema,
-		name:       table.Info.Name,
-		instance:   table.Instance,
-		info:       string(info),
-		rowSchema:  commonSchema(table),
+	blank := service.NewMessage(nil)
+	blank.MetaSetMut(change.MetaDatabase, table.Info.Database)
+	blank.MetaSetMut(change.MetaDatabaseSchema, table.Info.Schema)
+	blank.MetaSetMut(change.MetaTable, table.Info.Name)
+	blank.MetaSetMut(change.MetaCaptureInstance, table.Instance)
+	blank.MetaSetMut(change.MetaTableInfo, string(info))
+	if rowSchema := commonSchema(table); rowSchema != nil {
+		blank.MetaSetMut(change.MetaSchema, rowSchema)
 	}
-	m.tables[key] = fresh
-	return fresh
+	if m.tables == nil {
+		m.tables = map[tableKey]*tableMetadata{}
+	}
+	m.tables[key] = &tableMetadata{table: table, blank: blank}
+	return m.tables[key]
 }
 
 func (t *tableMetadata) template(message *format.Message) *service.Message {
-	if t.commit != message.Commit {
-		t.commit, t.templates = message.Commit, t.templates[:0]
+	known := t.templateFor(message.Op)
+	if known.commit == message.Commit {
+		return known.message
 	}
-	for _, known := range t.templates {
-		if known.op == message.Op {
-			return known.message
+	// A copy of the last template gets a map of the full size at once. One of the blank would have to grow.
+	*known.message = *known.message.Copy()
+	known.commit = message.Commit
+	var lsn, committed string
+	if message.Commit != nil {
+		lsn, committed = message.Commit.LSNText, message.Commit.TimeText
+	}
+	// An empty value removes its key.
+	known.message.MetaSet(change.MetaLSN, lsn)
+	known.message.MetaSet(change.MetaCommitTime, committed)
+	return known.message
+}
+
+func (t *tableMetadata) templateFor(op change.Op) *template {
+	for i := range t.templates {
+		if t.templates[i].op == op {
+			return &t.templates[i]
 		}
 	}
 	fresh := t.blank.Copy()
-	fresh.MetaSetMut(change.MetaDatabase, t.database)
-	fresh.MetaSetMut(change.MetaDatabaseSchema, t.schemaName)
-	fresh.MetaSetMut(change.MetaTable, t.name)
-	fresh.MetaSetMut(change.MetaCaptureInstance, t.instance)
-	fresh.MetaSetMut(change.MetaTableInfo, t.info)
-	if t.rowSchema != nil {
-		fresh.MetaSetMut(change.MetaSchema, t.rowSchema)
-	}
-	fresh.MetaSetMut(change.MetaOperation, string(message.Op))
-	if commit := message.Commit; commit != nil {
-		fresh.MetaSet(change.MetaLSN, commit.LSNText)
-		fresh.MetaSet(change.MetaCommitTime, commit.TimeText)
-	}
-	t.templates = append(t.templates, template{message.Op, fresh})
-	return fresh
+	fresh.MetaSetMut(change.MetaOperation, string(op))
+	t.templates = append(t.templates, template{op: op, message: fresh})
+	return &t.templates[len(t.templates)-1]
 }
