@@ -19,17 +19,19 @@ const version = 2
 type storedState struct {
 	Version int `json:"version"`
 	// Tenure, and then Sequence, tell the newer of the two copies.
-	Sequence      uint64        `json:"sequence"`
-	Tenure        int64         `json:"tenure"`
-	Released      bool          `json:"released,omitempty"`
-	Database      string        `json:"database"`
-	Fork          string        `json:"recovery_fork,omitempty"`
-	LogZone       string        `json:"log_zone,omitempty"`
-	Epoch         uint16        `json:"epoch"`
-	Tables        []storedTable `json:"tables"`
-	OpenRanges    []lsn.LSN     `json:"open_windows,omitempty"`
-	LastRangeTime time.Time     `json:"last_window_time,omitzero"`
-	Requests      int           `json:"requests,omitempty"`
+	Sequence uint64        `json:"sequence"`
+	Tenure   int64         `json:"tenure"`
+	Released bool          `json:"released,omitempty"`
+	Database string        `json:"database"`
+	Fork     string        `json:"recovery_fork,omitempty"`
+	LogZone  string        `json:"log_zone,omitempty"`
+	Epoch    uint16        `json:"epoch"`
+	Tables   []storedTable `json:"tables,omitempty"`
+	// Packed takes the place of Tables if they are many. It is their JSON in gzip, and is stored in base64, since some caches hold only text.
+	Packed        []byte    `json:"tables_gzip,omitempty"`
+	OpenRanges    []lsn.LSN `json:"open_windows,omitempty"`
+	LastRangeTime time.Time `json:"last_window_time,omitzero"`
+	Requests      int       `json:"requests,omitempty"`
 	// Types lists each type once, since ten thousand tables have only a few dozen.
 	Types        []ColumnType `json:"types,omitempty"`
 	Destinations []string     `json:"destinations,omitempty"`
@@ -103,6 +105,13 @@ func (s State) marshal(sequence uint64) ([]byte, error) {
 		stored.Tables[i] = entry
 	}
 	stored.Types = types.types
+	if len(stored.Tables) > mostPlainTables {
+		packed, err := pack(stored.Tables)
+		if err != nil {
+			return nil, err
+		}
+		stored.Tables, stored.Packed = nil, packed
+	}
 	return json.Marshal(stored)
 }
 
@@ -112,6 +121,9 @@ func unmarshal(raw []byte) (state State, sequence uint64, err error) {
 	var stored storedState
 	// A newer form may not fit this one, so the version counts even if the rest fails.
 	err = json.Unmarshal(raw, &stored)
+	if err == nil && stored.Packed != nil {
+		stored.Tables, err = unpack(stored.Packed)
+	}
 	switch {
 	case stored.Version > version:
 		return state, 0, fmt.Errorf("%w, in format %d", errNewer, stored.Version)

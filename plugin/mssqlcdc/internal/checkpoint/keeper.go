@@ -253,7 +253,7 @@ func (k *Keeper) Run(ctx context.Context, failed func(error)) {
 		case <-ctx.Done():
 			return
 		}
-		pause := saveGap
+		pause := max(saveGap, min(k.store.rest(), idleSave))
 		if err := k.Flush(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, ErrNotHeld) {
 			failed(err)
 			pause = idleSave

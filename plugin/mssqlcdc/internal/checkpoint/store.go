@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
@@ -41,6 +42,8 @@ type Store struct {
 	// keys are in the order of writing: the damaged or older copy goes first, so that a good one always exists.
 	keys     [2]string
 	sequence uint64
+	// size is that of the last state that was saved. Any goroutine may read it.
+	size atomic.Int64
 	// mayWrite is asked before each copy, so that a reader which freezes and is replaced can spoil only one.
 	mayWrite func() bool
 }
@@ -184,6 +187,7 @@ func (s *Store) Save(ctx context.Context, state State) error {
 	if err != nil {
 		return err
 	}
+	s.size.Store(int64(len(raw)))
 	for i, key := range s.keys {
 		err := ErrNotHeld
 		if s.mayWrite() {
@@ -195,4 +199,12 @@ func (s *Store) Save(ctx context.Context, state State) error {
 		}
 	}
 	return nil
+}
+
+// writtenPerSecond is how many bytes of checkpoints a cache has to take, on average.
+const writtenPerSecond = 256 << 10
+
+// rest is how long the cache is left alone after a Save: no time to speak of for a few tables, and over a second for 10,000.
+func (s *Store) rest() time.Duration {
+	return time.Duration(s.size.Load()) * time.Duration(len(s.keys)) * time.Second / writtenPerSecond
 }
