@@ -103,7 +103,7 @@ func (m *manyInput) run(ctx context.Context) error {
 		return err
 	}
 	if listing.CanShare {
-		m.shared = m.settings.reader.Server.Share(m.settings.reader.PollInterval)
+		m.shared = m.settings.reader.Server.Share(m.settings.reader.PollInterval, m.settings.reader.QuietPollInterval)
 		defer m.shared.Close()
 	}
 	defer showFault(m.resources, m.settings, "")

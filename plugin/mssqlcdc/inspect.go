@@ -41,7 +41,7 @@ func Inspect(config string, resources *service.Resources) (Inspection, error) {
 func inspect(settings settings, resources *service.Resources) Inspection {
 	reader := settings.reader
 	inspector := admin.Inspector{Server: reader.Server, Policy: reader.Policy, Format: reader.Format, Retention: reader.Retention, Key: settings.key}
-	inspector.SnapshotRate, inspector.Delay = reader.SnapshotRate, settings.batch.limits(link.Gathering{}).Wait+reader.PollInterval
+	inspector.SnapshotRate, inspector.Delay = reader.SnapshotRate, settings.batch.limits(link.Gathering{}).Wait+reader.QuietPollInterval
 	if reader.Format.Net {
 		inspector.Delay += reader.NetInterval
 	}

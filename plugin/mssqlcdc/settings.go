@@ -26,6 +26,8 @@ const (
 	maxConnections = 64
 	// maxSize is the size of the largest value that SQL Server holds.
 	maxSize = 2 << 30
+
+	defaultPoll, defaultQuietPoll = 100 * time.Millisecond, time.Second
 )
 
 // netFilters has the net function's option for each net mode.
@@ -56,13 +58,18 @@ func parseSettings(parsed *service.ParsedConfig) (settings, error) {
 				ManageInstances: f.Bool(fieldManageInstances),
 				Connections:     f.Int(1, maxConnections, fieldConnections),
 			},
-			PollInterval: f.Duration(time.Millisecond, fieldPollInterval),
-			NetInterval:  f.Duration(0, fieldNetInterval),
-			SnapshotRate: f.Int(0, math.MaxInt32, fieldSnapshotRate),
+			PollInterval:      defaultPoll,
+			QuietPollInterval: defaultQuietPoll,
+			NetInterval:       f.Duration(0, fieldNetInterval),
+			SnapshotRate:      f.Int(0, math.MaxInt32, fieldSnapshotRate),
 		},
 	}
 	if s.key == "" || strings.HasSuffix(s.key, checkpoint.CopySuffix) || strings.HasSuffix(s.key, checkpoint.IDSuffix) {
 		f.Check(fmt.Errorf("choose a name that is not empty and does not end in %s or %s, which mark the keys that go with it", checkpoint.CopySuffix, checkpoint.IDSuffix), fieldCheckpointKey)
+	}
+	if f.Has(fieldPollInterval) {
+		s.reader.PollInterval = f.Duration(time.Millisecond, fieldPollInterval)
+		s.reader.QuietPollInterval = s.reader.PollInterval
 	}
 	s.readServer(f)
 	s.readBounds(f)

@@ -126,8 +126,9 @@ Messages carry the metadata database, database_schema, table, operation, lsn, sc
 					"`gap` and `snapshot_end` are always sent in the envelope format, and in the others if listed here."),
 			service.NewDurationField(fieldNetInterval).Default("10s").Advanced().
 				Description("In the net modes, the least time between two windows."),
-			service.NewDurationField(fieldPollInterval).Default("100ms").Advanced().
-				Description("The time from one poll to the next, once caught up."),
+			service.NewDurationField(fieldPollInterval).Optional().Advanced().
+				Description("The time from one poll to the next, once caught up. The default is `100ms`, and `1s` while nothing has been "+
+					"committed for 45 seconds. A value that you set holds at all times."),
 			service.NewObjectField(fieldBatch,
 				service.NewIntField(fieldBatchRows).Optional().Description("The most messages in a batch. The default is 5000, and 100000 into `cdc_s3`."),
 				service.NewStringField(fieldBatchBytes).Optional().Description("The most bytes in a batch of more than one message. The default is `8MiB`, and `32MiB` into `cdc_s3`."),

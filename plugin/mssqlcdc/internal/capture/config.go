@@ -14,10 +14,11 @@ import (
 
 // Config holds the input's settings, parsed and checked.
 type Config struct {
-	Server       *sqlserver.Server
-	Policy       resume.Policy
-	Format       format.Options
-	PollInterval time.Duration
+	Server *sqlserver.Server
+	Policy resume.Policy
+	Format format.Options
+	// QuietPollInterval takes the place of PollInterval once nothing has been committed for a while. It is not below that.
+	PollInterval, QuietPollInterval time.Duration
 	// Batch is asked when a session opens. The output, which has a say, is built after the input.
 	Batch func() batch.Limits
 	// NetInterval is the least time between two net ranges.

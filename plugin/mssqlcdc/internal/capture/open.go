@@ -81,8 +81,9 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 	if !s.snapshots.Loaded() {
 		r.stopAt = policy.StopAt // latest lies behind the snapshot
 	}
+	pace := newPace(r.config)
 	s.poller = &poller{
-		server: client, timeline: commits, policy: policy, facts: &facts, plan: &plan, interval: r.config.PollInterval, log: r.once,
+		server: client, timeline: commits, policy: policy, facts: &facts, plan: &plan, pace: pace, log: r.once,
 		changes: changes, snapshots: s.snapshots, queue: s.queue, turn: turn, next: s.batches.Next(), stopAt: r.stopAt,
 	}
 	if client.SharesPolls() {
@@ -90,7 +91,7 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 	}
 	s.monitor = monitor.New(monitor.Config{
 		Server: client, Survey: survey, Timeline: commits, Policy: policy, Facts: &facts, Plan: &plan, Retention: r.config.Retention,
-		Next: s.batches.Next, Saved: r.keeper.Saved, Manage: advance, Metrics: r.metrics, Log: r.log, Once: r.once, Interval: r.config.CheckInterval,
+		Next: s.batches.Next, Saved: r.keeper.Saved, Manage: advance, Metrics: r.metrics, Log: r.log, Once: r.once, Interval: pace.checkInterval,
 	})
 	return s, nil
 }

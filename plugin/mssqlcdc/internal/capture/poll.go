@@ -23,7 +23,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
 )
 
-// restCheck is how often a poller that leaves polling to a shared one looks for other work.
+// restCheck is how often a poller that polls seldom, or leaves that to a shared one, looks for other work.
 const restCheck = 250 * time.Millisecond
 
 var errFinished = errors.New("stop_at is reached")
@@ -35,14 +35,14 @@ type poller struct {
 	policy    resume.Policy
 	facts     *resume.Facts
 	plan      *resume.Plan
-	interval  time.Duration
+	pace      *pace
 	log       logging.Logger
 	changes   stream.Planner
 	snapshots *snapshot.Loader
 	queue     batch.Queue
 	turn      *turns.Turn
 	// watchHead is sqlserver.Client.WatchHead, or nil if this poller asks for itself while it is idle.
-	watchHead func(seen lsn.LSN) (moved <-chan struct{}, done func())
+	watchHead func(seen lsn.LSN, isQuiet func() bool) (moved <-chan struct{}, done func())
 
 	// next is the lowest LSN that no task covers yet.
 	next lsn.LSN
@@ -62,10 +62,10 @@ func (p *poller) run(ctx context.Context) error {
 			return err
 		}
 		seen = head.LSN
-		if loaded {
-			if err := p.resolveStop(ctx, head); err != nil {
-				return err
-			}
+		if !loaded {
+			p.pace.noteActivity()
+		} else if err := p.resolveStop(ctx, head); err != nil {
+			return err
 		}
 
 		from, last := p.next, cmp.Or(p.stopAt.LSN, lsn.Last)
@@ -91,7 +91,7 @@ func (p *poller) run(ctx context.Context) error {
 		case !head.LSN.Less(p.plan.SwitchAt) && !p.next.Less(p.plan.SwitchAt):
 			return p.switchOver(ctx)
 		case !loaded:
-			err = p.snapshots.PlanChunks(ctx, p.queue, p.next, head.LSN, idle, time.After(p.interval))
+			err = p.snapshots.PlanChunks(ctx, p.queue, p.next, head.LSN, idle, time.After(p.pace.poll))
 		case waitsForCapture && time.Since(p.lastStallCheck) >= monitor.Interval:
 			err = p.requireCapture(ctx, false)
 		default:
@@ -109,16 +109,28 @@ func (p *poller) rest(ctx context.Context, head lsn.LSN, polled time.Time) error
 		return err
 	}
 	// A backlog takes longer than this to queue. A few changes at a time must not keep the server busy with polls.
-	err := retry.Sleep(ctx, p.interval-time.Since(polled))
+	err := retry.Sleep(ctx, p.pace.poll-time.Since(polled))
 	caughtUp := head.Less(p.next)
-	if err != nil || p.watchHead == nil || !caughtUp {
+	if err != nil || !caughtUp {
 		return err
 	}
 
-	moved, done := p.watchHead(head)
-	defer done()
+	var moved <-chan struct{}
+	var due <-chan time.Time
+	switch {
+	case p.watchHead != nil:
+		var done func()
+		moved, done = p.watchHead(head, p.pace.isQuiet)
+		defer done()
+	case p.pace.isQuiet():
+		due = time.After(p.pace.quietPoll - time.Since(polled))
+	default:
+		return nil
+	}
 	for {
 		select {
+		case <-due:
+			return nil
 		case <-moved:
 			return nil
 		case <-ctx.Done():
@@ -138,6 +150,10 @@ func (p *poller) look(ctx context.Context, seen lsn.LSN) (sqlserver.Commit, erro
 	head, placeholder, err := p.server.Head(ctx, seen)
 	if err == nil {
 		err = window.CheckMax(seen, head.LSN)
+	}
+	// The server adds a placeholder every five minutes while nothing happens.
+	if head.LSN != seen && !placeholder {
+		p.pace.noteActivity()
 	}
 	if err == nil && placeholder {
 		err = resume.CheckInstances(ctx, p.server, p.facts, p.policy)

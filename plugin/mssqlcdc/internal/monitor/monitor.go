@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// Interval is the time between two rounds of checks.
+	// Interval is the usual time between two rounds of checks.
 	Interval     = 2 * time.Second
 	listInterval = 30 * time.Second
 )
@@ -61,7 +61,7 @@ type Config struct {
 	Manage    func() error
 	Metrics   Metrics
 	Log, Once logging.Logger
-	// Interval, if set, takes the place of the constant.
+	// Interval returns the time until the next round.
 	Interval func() time.Duration
 }
 
@@ -100,17 +100,10 @@ func (m *Monitor) Run(ctx context.Context) (err error) {
 				return err
 			}
 		}
-		if err := retry.Sleep(ctx, m.interval()); err != nil {
+		if err := retry.Sleep(ctx, m.config.Interval()); err != nil {
 			return err
 		}
 	}
-}
-
-func (m *Monitor) interval() time.Duration {
-	if m.config.Interval == nil {
-		return Interval
-	}
-	return m.config.Interval()
 }
 
 func (m *Monitor) check(ctx context.Context, health window.Health) error {

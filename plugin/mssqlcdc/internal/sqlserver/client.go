@@ -142,7 +142,7 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 		return nil, c.server.explainLogin(err, sockets.networkWorked())
 	}
 	c.server.loggedIn.Store(true)
-	return connection{conn.(*mssql.Conn), lifetime, hangUp, sockets}, nil
+	return connection{conn.(*mssql.Conn), lifetime, hangUp, sockets, map[*repeated]int64{}}, nil
 }
 
 // connection closes only its socket. The driver's own Close hands its buffer to
@@ -152,6 +152,17 @@ type connection struct {
 	lifetime context.Context
 	hangUp   context.CancelFunc
 	sockets  *dialer
+	// handles are those of the requests that have been prepared on it.
+	handles map[*repeated]int64
+}
+
+// ResetSession is called before a connection is used again. The driver's own has the server reset the session, which an audit
+// records as a logout and a login, and which drops the handles. No request leaves anything behind that the next does not set itself.
+func (c connection) ResetSession(context.Context) error {
+	if !c.IsValid() || c.lifetime.Err() != nil {
+		return driver.ErrBadConn
+	}
+	return nil
 }
 
 func (c connection) Close() error {

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	mssql "github.com/microsoft/go-mssqldb"
-
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/retry"
 )
 
@@ -44,12 +42,19 @@ IF @result >= 0 EXEC sys.sp_getapplock @Resource = @group, @LockMode = 'Shared',
 SELECT @result, SYSDATETIMEOFFSET(), APPLOCK_TEST('public', @group, 'Exclusive', 'Session');`
 	const hold = `SELECT CASE WHEN APPLOCK_MODE('public', @name, 'Session') = 'Exclusive' THEN 0 ELSE -1 END, SYSDATETIMEOFFSET();`
 
-	return withConn(ctx, c.control, func(conn *mssql.Conn) error {
+	return c.control.lend(ctx, func(conn connection) error {
 		var confirmation Confirmation
+		// The locks belong to the session, and must not outlast this call. A standby that was refused them keeps its connection.
+		refused := false
+		defer func() {
+			if !refused {
+				conn.hangUp()
+			}
+		}()
 		for text := acquire; ; text = hold {
 			var result int64
 			confirmation.Asked = time.Now()
-			err := query(ctx, conn, text, args(arg("name", lock.Name), arg("group", lock.Group)), func(r *reply) error {
+			err := query(ctx, conn.Conn, text, args(arg("name", lock.Name), arg("group", lock.Group)), func(r *reply) error {
 				r.needRow()
 				result, confirmation.Now = field[int64](r, 0), field[time.Time](r, 1)
 				if text == acquire {
@@ -61,6 +66,7 @@ SELECT @result, SYSDATETIMEOFFSET(), APPLOCK_TEST('public', @group, 'Exclusive',
 			case err != nil:
 				return err
 			case result == -1:
+				refused = text == acquire
 				return ErrLocked
 			case result < 0:
 				return fmt.Errorf("sp_getapplock returned %d", result)

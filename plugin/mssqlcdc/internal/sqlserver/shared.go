@@ -32,12 +32,13 @@ type Shared struct {
 	workers                sync.WaitGroup
 }
 
-// Share returns connections that last until Close. pollInterval is the time between two polls of the idle databases.
-func (s *Server) Share(pollInterval time.Duration) *Shared {
+// Share returns connections that last until Close. pollInterval is the time between two polls of the idle databases,
+// and quietInterval that for those of them that have been idle for long.
+func (s *Server) Share(pollInterval, quietInterval time.Duration) *Shared {
 	ctx, hangUp := context.WithCancel(context.Background())
 	own := s.Client(ctx, 1)
 	shared := &Shared{
-		server: s, hangUp: hangUp, locks: newSharedLocks(own.side), polls: newSharedPolls(own.readers, pollInterval),
+		server: s, hangUp: hangUp, locks: newSharedLocks(own.side), polls: newSharedPolls(own.readers, pollInterval, quietInterval),
 		control: s.open(ctx, sharedControlConnections, sharedControlConnections),
 		side:    s.open(ctx, sharedSideConnections, keptConnections),
 		// A read can wait for the output. With a limit here, a few databases whose delivery is blocked would halt the others.

@@ -17,8 +17,10 @@ import (
 // sharedPolls asks for the max LSN of all idle databases at once. It only wakes their
 // readers: each then polls for itself, and so also meets any error for itself.
 type sharedPolls struct {
-	pool     pool
-	interval time.Duration
+	pool                    pool
+	interval, quietInterval time.Duration
+	// askedAll is when the quiet databases were last among those asked. It belongs to the goroutine of run.
+	askedAll time.Time
 
 	// mu guards sleepers.
 	mu       sync.Mutex
@@ -28,19 +30,21 @@ type sharedPolls struct {
 type sleeper struct {
 	database string
 	seen     lsn.LSN
+	isQuiet  func() bool
 	woken    chan struct{}
 }
 
-func newSharedPolls(p pool, interval time.Duration) *sharedPolls {
-	return &sharedPolls{pool: p, interval: interval, sleepers: map[*sleeper]bool{}}
+func newSharedPolls(p pool, interval, quietInterval time.Duration) *sharedPolls {
+	return &sharedPolls{pool: p, interval: interval, quietInterval: quietInterval, sleepers: map[*sleeper]bool{}}
 }
 
 // SharesPolls reports whether WatchHead may be called.
 func (c *Client) SharesPolls() bool { return c.server.shared != nil }
 
-// WatchHead closes the channel once the max LSN may differ from `seen`. Call done when it is no longer needed.
-func (c *Client) WatchHead(seen lsn.LSN) (moved <-chan struct{}, done func()) {
-	polls, s := c.server.shared.polls, &sleeper{c.server.config.Database, seen, make(chan struct{})}
+// WatchHead closes the channel once the max LSN may differ from `seen`. It asks less often while isQuiet says so.
+// Call done when the channel is no longer needed.
+func (c *Client) WatchHead(seen lsn.LSN, isQuiet func() bool) (moved <-chan struct{}, done func()) {
+	polls, s := c.server.shared.polls, &sleeper{c.server.config.Database, seen, isQuiet, make(chan struct{})}
 	polls.mu.Lock()
 	defer polls.mu.Unlock()
 	polls.sleepers[s] = true
@@ -72,6 +76,11 @@ func (p *sharedPolls) poll(ctx context.Context) {
 	p.mu.Lock()
 	sleepers := slices.Collect(maps.Keys(p.sleepers))
 	p.mu.Unlock()
+	if time.Since(p.askedAll) >= p.quietInterval {
+		p.askedAll = time.Now()
+	} else {
+		sleepers = slices.DeleteFunc(sleepers, func(s *sleeper) bool { return s.isQuiet() })
+	}
 	if len(sleepers) == 0 {
 		return
 	}

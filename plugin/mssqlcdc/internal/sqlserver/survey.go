@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
@@ -15,7 +16,7 @@ import (
 type Survey struct {
 	client     *Client
 	sources    []*Source
-	mins, busy string
+	mins, busy repeated
 }
 
 // Survey prepares the statements for a fixed list of sources. Its methods take
@@ -25,15 +26,18 @@ func (c *Client) Survey(sources []*Source) *Survey {
 	var probes strings.Builder
 	for i, source := range sources {
 		names[i] = fmt.Sprintf("(%d, %s)", i, QuoteText(source.Name))
-		fmt.Fprintf(&probes, "SET @from = SUBSTRING(@bounds, %d, 10); IF @from <= @to IF EXISTS (SELECT 1 FROM %s) SELECT %d;\n",
-			i*len(lsn.LSN{})+1, source.changeRows(), i)
+		fmt.Fprintf(&probes, "SET @from = SUBSTRING(@bounds, @step * %d + 1, 10); IF @from <= @to IF EXISTS (SELECT 1 FROM %s) SELECT %d;\n",
+			i, source.changeRows(), i)
 	}
 	mins := "SELECT v.i, sys.fn_cdc_get_min_lsn(v.name) FROM (VALUES " + strings.Join(names, ", ") + ") AS v (i, name);"
 	return &Survey{
 		client:  c,
 		sources: sources,
-		mins:    mins,
-		busy:    "SET NOCOUNT ON; DECLARE @from binary(10);\n" + selectMaxLSN + probes.String() + mins,
+		mins:    repeated{text: mins},
+		busy: repeated{
+			parameters: "@bounds varbinary(max), @step int, @to binary(10)",
+			text:       "SET NOCOUNT ON; DECLARE @from binary(10);\n" + selectMaxLSN + probes.String() + mins,
+		},
 	}
 }
 
@@ -43,7 +47,7 @@ func (s *Survey) MinLSNs(ctx context.Context) (mins []lsn.LSN, err error) {
 	if len(s.sources) == 0 {
 		return nil, nil
 	}
-	err = ask(ctx, s.client.control, s.mins, nil, func(r *reply) error {
+	err = askRepeated(ctx, s.client.control, &s.mins, nil, func(r *reply) error {
 		mins = s.readMins(r)
 		return nil
 	})
@@ -58,7 +62,12 @@ func (s *Survey) Busy(ctx context.Context, from []lsn.LSN, to lsn.LSN) ([]bool, 
 	}
 	busy := make([]bool, len(s.sources))
 	var mins []lsn.LSN
-	err := ask(ctx, s.client.control, s.busy, args(lsnArg("bounds", from...), lsnArg("to", to)), func(r *reply) error {
+	// As a rule all sources have the same bound, and then it is sent once.
+	bounds, step := from, len(lsn.LSN{})
+	if !slices.ContainsFunc(from, func(bound lsn.LSN) bool { return bound != from[0] }) {
+		bounds, step = from[:1], 0
+	}
+	err := askRepeated(ctx, s.client.control, &s.busy, args(lsnArg("bounds", bounds...), arg("step", int64(step)), lsnArg("to", to)), func(r *reply) error {
 		if err := r.reaches(to); err != nil {
 			return err
 		}
