@@ -84,8 +84,8 @@ func TestDebeziumEnvelope(t *testing.T) {
 		}
 		require.Equal(t, []string{
 			`c null {"id":1,"v":"a","body":"long","note":"n"}`,
-			`u {"id":1,"v":"a","body":"__debezium_unavailable_value","note":null} {"id":1,"v":"b","body":"long","note":"n"}`,
-			`d {"id":1,"v":"b","body":"long","note":null} null`,
+			`u {"id":1,"v":"a","body":"__debezium_unavailable_value","note":"__debezium_unavailable_value"} {"id":1,"v":"b","body":"long","note":"n"}`,
+			`d {"id":1,"v":"b","body":"long","note":"__debezium_unavailable_value"} null`,
 			`c null {"id":2,"v":"b","body":"long","note":"n"}`,
 		}, lines)
 
@@ -100,7 +100,7 @@ func TestDebeziumEnvelope(t *testing.T) {
 
 		read := drainDebezium(t, s, fromSnapshot)
 		require.Len(t, read, 1)
-		assert.Equal(t, `r "true"`, fmt.Sprintf("%s %s", read[0].Op, read[0].Source["snapshot"]))
+		assert.Equal(t, `r "last"`, fmt.Sprintf("%s %s", read[0].Op, read[0].Source["snapshot"]))
 	})
 }
 
@@ -134,6 +134,10 @@ func TestDebeziumValues(t *testing.T) {
 		{"datetime2(4)", "'1970-01-01T00:00:00.0001'", `100`},
 		{"datetime2", "'1970-01-01T00:00:01'", `1000000000`},
 		{"datetime2", "'9999-12-31T23:59:59.9999999'", `253402300799999999900`},
+		{"datetime2", "'0001-01-01T00:00:00.0000001'", `-62135596799999999900`},
+		{"datetime2", "'0001-01-01'", `-62135596800000000000`},
+		{"real", "2", `2.0`},
+		{"float", "-0.00001", `-1.0E-5`},
 		{"datetimeoffset", "'2027-01-02T09:15:00.12+01:00'", `"2027-01-02T09:15:00.12+01:00"`},
 		{"uniqueidentifier", "'00112233-4455-6677-8899-aabbccddeeff'", `"00112233-4455-6677-8899-AABBCCDDEEFF"`},
 		{"varbinary(2)", "0xFFFE", `"//4="`},

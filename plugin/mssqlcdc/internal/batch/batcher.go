@@ -3,7 +3,6 @@
 package batch
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -30,7 +29,12 @@ type Batch struct {
 type Limits struct {
 	Rows, Bytes int
 	Wait        time.Duration
+	// Exact keeps the messages of Add in one batch with the record of their effect, so that a restart from
+	// its checkpoint repeats none. The batch can then exceed Rows and Bytes by all that is added between two records.
+	Exact bool
 }
+
+func (l *Limits) hold(rows, bytes int) bool { return rows <= l.Rows && bytes <= l.Bytes }
 
 // Config is what a Batcher works with.
 type Config struct {
@@ -65,6 +69,13 @@ type Batcher struct {
 	state    checkpoint.State
 	through  checkpoint.Mark
 	deadline time.Time
+
+	// previous is the position of the last change.
+	previous lsn.Position
+	// open counts the transaction that is being added. It is nil unless transactions have notices.
+	open *format.Transaction
+	// resumed are the transactions that earlier sessions have sent in part, by rising LSN.
+	resumed []*format.Transaction
 }
 
 // New returns a Batcher that goes on from a state.
@@ -76,6 +87,7 @@ func New(config Config, state checkpoint.State) *Batcher {
 		next = lsn.Min(next, t.Start.Needs())
 	}
 	b.next.Store(&next)
+	b.resume()
 	return b
 }
 
@@ -87,45 +99,80 @@ func (b *Batcher) AddChange(ctx context.Context, message format.Message) error {
 	if len(b.watchers) > 0 {
 		b.show(message)
 	}
-	return b.add(ctx, message)
-}
-
-func (b *Batcher) add(ctx context.Context, message format.Message) error {
-	if len(b.pending) > b.whole {
-		last := &b.pending[len(b.pending)-1]
-		if last.Position.LSN != message.Position.LSN {
-			b.whole, b.through = len(b.pending), checkpoint.Mark{Position: lsn.After(last.Position.LSN), Committed: last.Commit.Time}
-		}
+	if err := b.enter(ctx, &message); err != nil {
+		return err
 	}
-	for b.fullWithout(&message) {
-		// Only a transaction that is too large for a batch of its own is split.
-		if err := b.cut(ctx, cmp.Or(b.whole, len(b.pending))); err != nil {
+	if b.open != nil {
+		message.Number(b.open.Total+1, b.open.Count(message.Table)+1)
+	}
+	message.Follow(&b.previous)
+	if err := b.makeRoom(ctx, &message); err != nil {
+		return err
+	}
+	if b.outgrowsBatch(&message) {
+		if err := b.cut(ctx, len(b.pending)); err != nil {
 			return err
 		}
 	}
-	if len(b.pending) == 0 {
-		b.deadline = time.Now().Add(b.config.Limits.Wait)
+	if b.open != nil {
+		b.open.Add(message.Table, 1)
 	}
-	b.pending = append(b.pending, message)
-	b.bytes += len(message.Body)
+	b.previous = message.Position
+	b.append(&message)
 	return nil
 }
 
-func (b *Batcher) fullWithout(message *format.Message) bool {
-	limits := &b.config.Limits
-	return len(b.pending) >= limits.Rows || len(b.pending) > 0 && b.bytes+len(message.Body) > limits.Bytes
+// makeRoom hands out the complete transactions, if the batch is full without a message.
+func (b *Batcher) makeRoom(ctx context.Context, message *format.Message) error {
+	if b.whole == 0 || b.config.Limits.hold(len(b.pending)+1, b.bytes+len(message.Body)) {
+		return nil
+	}
+	return b.cut(ctx, b.whole)
+}
+
+// outgrowsBatch reports whether a change makes its transaction too large for a batch of its own. Only such a one is split.
+// Its notices do not count, so that a begin is never cut off from the first change, nor a commit from the last.
+func (b *Batcher) outgrowsBatch(message *format.Message) bool {
+	if b.whole > 0 || len(b.pending) == 0 {
+		return false
+	}
+	rows, bytes := len(b.pending), b.bytes
+	if first := &b.pending[0]; first.Op == change.Begin {
+		rows, bytes = rows-1, bytes-len(first.Body)
+	}
+	return rows > 0 && !b.config.Limits.hold(rows+1, bytes+len(message.Body))
+}
+
+func (b *Batcher) add(ctx context.Context, message format.Message) error {
+	if err := b.makeRoom(ctx, &message); err != nil {
+		return err
+	}
+	b.append(&message)
+	return nil
+}
+
+func (b *Batcher) append(message *format.Message) {
+	if len(b.pending) == 0 {
+		b.deadline = time.Now().Add(b.config.Limits.Wait)
+	}
+	b.pending = append(b.pending, *message)
+	b.bytes += len(message.Body)
 }
 
 // Add takes messages that belong to no transaction, and that a batch may end after.
 // They do not move the checkpoint: the caller records their effect once they are all added.
 func (b *Batcher) Add(ctx context.Context, messages ...format.Message) error {
-	for _, message := range messages {
+	for i := range messages {
+		message := &messages[i]
 		if message.Op.IsNotice() && !slices.Contains(b.config.Notices, message.Op) {
 			continue
 		}
-		if err := b.add(ctx, message); err != nil {
-			return err
+		if !b.config.Limits.Exact {
+			if err := b.makeRoom(ctx, message); err != nil {
+				return err
+			}
 		}
+		b.append(message)
 		b.whole = len(b.pending)
 	}
 	return nil
@@ -133,9 +180,11 @@ func (b *Batcher) Add(ctx context.Context, messages ...format.Message) error {
 
 // Complete records that every change up to `to` has been added. The mark is where that leaves the tables.
 func (b *Batcher) Complete(ctx context.Context, to lsn.LSN, mark checkpoint.Mark, caughtUp bool) error {
+	if err := b.endTransactions(ctx, to); err != nil {
+		return err
+	}
 	next := to.Next()
 	b.next.Store(&next)
-	b.whole = len(b.pending)
 	b.through.Advance(mark)
 	return b.CutIfDue(ctx, caughtUp)
 }
@@ -147,7 +196,8 @@ func (b *Batcher) CutIfDue(ctx context.Context, caughtUp bool) error {
 	if caughtUp {
 		patience = 0
 	}
-	if b.whole == 0 || b.whole >= b.config.Limits.Rows || time.Since(b.deadline) >= patience {
+	full := !b.config.Limits.hold(b.whole+1, b.bytes)
+	if b.whole == 0 || full || time.Since(b.deadline) >= patience {
 		return b.cut(ctx, b.whole)
 	}
 	return nil
@@ -181,9 +231,14 @@ func (b *Batcher) cut(ctx context.Context, count int) error {
 	messages, rest := b.pending[:count:count], b.pending[count:]
 	state := b.state.Clone()
 	through := b.through
-	for _, message := range messages[b.whole:] {
+	for i := b.whole; i < count; i++ {
+		message := &messages[i]
 		through = checkpoint.Mark{Position: lsn.Before(message.Position.LSN), Committed: message.Commit.Time}
-		state.Tables[b.entries[message.Table]].Advance(checkpoint.Mark{Position: message.Position, Committed: through.Committed})
+		mark := checkpoint.Mark{Position: message.Position, Committed: through.Committed}
+		if b.open != nil {
+			mark.Sent = b.open.Count(message.Table)
+		}
+		state.Tables[b.entries[message.Table]].Advance(mark)
 	}
 	for _, t := range b.config.Tables {
 		state.Tables[t.Entry].Advance(through)

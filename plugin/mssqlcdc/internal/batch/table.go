@@ -9,13 +9,13 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
-// Table is one source table as a session reads it, through one instance. Its exported fields never change.
+// Table is one source table as a session reads it, through one instance. Its exported fields never change once it has a Batcher.
 type Table struct {
 	// Entry is its index in the checkpoint.
 	Entry   int
 	Source  *sqlserver.Source
 	Encoder *format.Table
-	// Start is where the session found it.
+	// Start is where the session found it, unless New has moved it back to the start of that transaction.
 	Start lsn.Position
 
 	// watched is set and cleared by the Batcher.

@@ -159,7 +159,7 @@ func (a *Assembler) net(row *sqlserver.Row) (*Change, error) {
 // startInSnapshot starts a change that no transaction made, and that so has no commit time.
 func (a *Assembler) startInSnapshot(op change.Op, position lsn.Position) *Change {
 	if a.commit == nil || position.LSN != a.commitAt {
-		a.commit, a.commitAt = newCommit(position.LSN, time.Time{}), position.LSN
+		a.commit, a.commitAt = a.table.newCommit(position.LSN, time.Time{}), position.LSN
 	}
 	return a.start(op, position)
 }
@@ -177,7 +177,7 @@ func (a *Assembler) enter(row *sqlserver.Row) error {
 		return nil
 	}
 	committed, err := a.timeOf(row)
-	a.commit, a.commitAt = newCommit(row.Position.LSN, committed), row.Position.LSN
+	a.commit, a.commitAt = a.table.newCommit(row.Position.LSN, committed), row.Position.LSN
 	return err
 }
 

@@ -2,136 +2,90 @@ package format
 
 import (
 	"database/sql/driver"
-	"encoding/binary"
-	"encoding/hex"
-	"math/big"
-	"math/bits"
 	"slices"
-	"strconv"
 	"time"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/javajson"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
-// debezium follows what Debezium's SQL Server connector and JSON converter give by default, with schemas off.
-type debezium struct{ options Options }
-
-// unavailable stands for a (max) value that the server left out of an old row.
-const unavailable = "__debezium_unavailable_value"
-
-var debeziumOps = map[change.Op]string{change.Read: "r", change.Insert: "c", change.Update: "u", change.Delete: "d"}
-
-func (debezium) splitsUpdates() bool { return false }
-
-func (d debezium) codec(t change.Type) codec {
-	scale := t.FractionDigits()
-	switch t.Kind() {
-	case change.KindDecimal:
-		if !d.options.DecimalStrings {
-			return codec{String, typed(appendUnscaled)}
-		}
-	case change.KindDate:
-		return codec{Int32, typed(func(dst []byte, v time.Time) []byte { return appendInt(dst, v.Unix()/secondsPerDay) })}
-	case change.KindTime:
-		shape := Int64
-		if scale <= 3 {
-			shape = Int32
-		}
-		return codec{shape, typed(func(dst []byte, v time.Time) []byte {
-			hour, minute, second := v.Clock()
-			return appendEpoch(dst, time.Unix(int64(hour*3600+minute*60+second), int64(v.Nanosecond())), scale)
-		})}
-	case change.KindDateTime:
-		return codec{Int64, typed(func(dst []byte, v time.Time) []byte { return appendEpoch(dst, v, scale) })}
-	case change.KindDateTimeOffset:
-		return codec{Instant, typed(func(dst []byte, v time.Time) []byte {
-			return append(v.AppendFormat(append(dst, '"'), time.RFC3339Nano), '"')
-		})}
-	case change.KindGUID:
-		return codec{String, guidEncoder(true)}
-	case change.KindVariant:
-		return variantCodec(d.codec)
-	}
-	return plainCodec(t, d.options.MaxValueBytes)
+// debezium has the bytes that Debezium's SQL Server connector and the JSON converter give by default, with schemas off.
+//
+// What depends on the messages around a change is set once they are in order: see markers.go.
+type debezium struct {
+	options Options
+	// These are the parts of "source" that are the same in all of a table's messages, between its times and LSNs.
+	sourceHead, database, table []byte
 }
 
-const secondsPerDay = 24 * 60 * 60
-
-// appendEpoch counts milliseconds, microseconds or nanoseconds, by the column's scale.
-func appendEpoch(dst []byte, t time.Time, scale int) []byte {
-	switch {
-	case scale <= 3:
-		return strconv.AppendInt(dst, t.UnixMilli(), 10)
-	case scale <= 6:
-		return strconv.AppendInt(dst, t.UnixMicro(), 10)
-	case t.Year() > 1677 && t.Year() < 2262:
-		return strconv.AppendInt(dst, t.UnixNano(), 10)
-	}
-	// Debezium fails where the count exceeds 64 bits. JSON does not mind.
-	count := new(big.Int).Mul(big.NewInt(t.Unix()), big.NewInt(int64(time.Second)))
-	return count.Add(count, big.NewInt(int64(t.Nanosecond()))).Append(dst, 10)
+func newDebezium(table *change.Table, options Options) *debezium {
+	d := &debezium{options: options}
+	d.sourceHead = javajson.AppendString([]byte(`,"source":{"version":"mssql_cdc","connector":"sqlserver","name":`), table.Stream.TopicPrefix)
+	d.database = append(javajson.AppendString([]byte(`,"db":`), table.Database), `,"sequence":null`...)
+	d.table = javajson.AppendString([]byte(`,"schema":`), table.Schema)
+	d.table = append(javajson.AppendString(append(d.table, `,"table":`...), table.Name), `,"change_lsn":`...)
+	return d
 }
 
-// appendUnscaled writes a decimal's digits as one integer, in the fewest big-endian two's complement bytes.
-func appendUnscaled(dst, digits []byte) []byte {
-	// 38 digits fit 16 bytes with their sign.
-	var high, low uint64
-	for _, digit := range digits {
-		if digit >= '0' {
-			carry, product := bits.Mul64(low, 10)
-			sum, overflow := bits.Add64(product, uint64(digit-'0'), 0)
-			high, low = high*10+carry+overflow, sum
-		}
-	}
-	if len(digits) > 0 && digits[0] == '-' {
-		var borrow uint64
-		low, borrow = bits.Sub64(0, low, 0)
-		high = -high - borrow
-	}
-	var buffer [16]byte
-	binary.BigEndian.PutUint64(buffer[:], high)
-	binary.BigEndian.PutUint64(buffer[8:], low)
-	raw := buffer[:]
-	for len(raw) > 1 && raw[0] == byte(int8(raw[1])>>7) {
-		raw = raw[1:]
-	}
-	return appendBase64(dst, raw)
-}
+func (*debezium) splitsUpdates() bool { return false }
 
-func (debezium) appendChange(dst []byte, t *Table, c *Change, _ []byte) (_ []byte, err error) {
+func (*debezium) quote(name string) []byte { return javajson.AppendString(nil, name) }
+
+func (d *debezium) appendChange(dst []byte, t *Table, c *Change, _ []byte) (_ []byte, err error) {
 	if dst, err = t.appendRowOrNull(append(dst, `{"before":`...), t.recordedBefore(c), c.Position.LSN); err != nil {
 		return dst, err
 	}
 	if dst, err = t.appendRowOrNull(append(dst, `,"after":`...), c.after, c.Position.LSN); err != nil {
 		return dst, err
 	}
-	now := time.Now()
-	dst = t.appendSource(append(dst, `,"source":`...), c, now)
-	dst = append(append(dst, `,"op":"`...), debeziumOps[c.Op]...)
-	dst = strconv.AppendInt(append(dst, `","ts_ms":`...), now.UnixMilli(), 10)
-	return append(appendFinerTimes(dst, now), `,"transaction":null}`...), nil
+	var buffer [20]byte
+	now := nanosOf(buffer[:0], time.Now())
+	dst = append(d.appendSource(dst, c, now), `,"transaction":null,"op":"`...)
+	return append(now.appendFiner(now.appendMillis(append(dst, debeziumOp(c.Op), '"'))), '}'), nil
 }
 
-// recordedBefore returns the old row with Debezium's placeholder for each (max) value that was filled in.
+func debeziumOp(op change.Op) byte {
+	if op == change.Insert {
+		return 'c'
+	}
+	return op[0] // read, update and delete
+}
+
+// unavailable stands for a value that the server left out of an old row.
+const unavailable = "__debezium_unavailable_value"
+
+var unavailableText, unavailableBytes driver.Value = unavailable, []byte(unavailable)
+
+// recordedBefore returns the old row with Debezium's placeholder for the values that the server left out.
 func (t *Table) recordedBefore(c *Change) []driver.Value {
-	if len(c.filled) == 0 {
+	if c.before == nil || !t.hasLongValues {
 		return c.before
 	}
 	before := slices.Clone(c.before)
 	for i := range t.columns {
 		column := &t.columns[i]
-		if column.Length != change.Max || !slices.Contains(c.filled, column.Index) {
-			continue
-		}
-		if _, isBinary := before[column.Index].([]byte); isBinary {
-			before[column.Index] = []byte(unavailable)
-		} else {
-			before[column.Index] = unavailable
+		switch {
+		case !column.isUnavailableIn(c):
+		case column.Kind() == change.KindBinary:
+			before[column.Index] = unavailableBytes
+		default:
+			before[column.Index] = unavailableText
 		}
 	}
 	return before
+}
+
+// isUnavailableIn follows Debezium, whose deletes have null for text, ntext and image. We leave that only where the column can be NULL.
+func (c *column) isUnavailableIn(old *Change) bool {
+	if !c.legacyLOB {
+		return c.Length == change.Max && slices.Contains(old.filled, c.Index)
+	}
+	if c.Dropped || old.before[c.Index] != nil {
+		return false
+	}
+	return old.Position.Step != sqlserver.OpDelete || !c.Nullable
 }
 
 // appendRowOrNull writes every column, since Debezium's rows follow a schema.
@@ -142,40 +96,52 @@ func (t *Table) appendRowOrNull(dst []byte, values []driver.Value, at lsn.LSN) (
 	return t.appendObject(dst, t.columns, values, keepNulls, at)
 }
 
-func (t *Table) appendSource(dst []byte, c *Change, now time.Time) []byte {
-	committed := c.Commit.Time
-	if committed.IsZero() {
+func (d *debezium) appendSource(dst []byte, c *Change, now nanos) []byte {
+	committed := nanos(c.Commit.nanos[:c.Commit.nanosLength])
+	if c.Commit.Time.IsZero() {
 		committed = now
 	}
+	dst = committed.appendMillis(append(dst, d.sourceHead...))
 	inSnapshot := c.Op == change.Read
-	dst = appendString(append(dst, `{"version":"mssql_cdc","connector":"sqlserver","name":`...), t.Info.Stream.TopicPrefix)
-	dst = strconv.AppendInt(append(dst, `,"ts_ms":`...), committed.UnixMilli(), 10)
-	dst = strconv.AppendBool(append(dst, `,"snapshot":"`...), inSnapshot)
-	dst = appendString(append(dst, `","db":`...), t.Info.Database)
-	dst = appendFinerTimes(append(dst, `,"sequence":null`...), committed)
-	dst = appendString(append(dst, `,"schema":`...), t.Info.Schema)
-	dst = appendString(append(dst, `,"table":`...), t.Info.Name)
-	dst = append(dst, `,"change_lsn":`...)
-	var serial string
-	switch {
-	case inSnapshot:
-		dst, serial = append(dst, "null"...), "null"
-	case c.Position.Step == sqlserver.OpAfterUpdate:
-		dst, serial = appendColonLSN(dst, c.Position.Seq), "2"
-	default:
-		dst, serial = appendColonLSN(dst, c.Position.Seq), "1"
+	if inSnapshot {
+		dst = append(dst, `,"snapshot":"true"`...)
+	} else {
+		dst = append(dst, `,"snapshot":"false"`...)
 	}
-	dst = appendColonLSN(append(dst, `,"commit_lsn":`...), c.Position.LSN)
-	return append(append(append(dst, `,"event_serial_no":`...), serial...), '}')
+	dst = append(committed.appendFiner(append(dst, d.database...)), d.table...)
+	if inSnapshot {
+		return append(appendColonLSN(append(dst, `null,"commit_lsn":`...), &c.Position.LSN), `,"event_serial_no":null}`...)
+	}
+	dst = appendColonLSN(append(appendColonLSN(dst, &c.Position.Seq), `,"commit_lsn":`...), &c.Position.LSN)
+	// Debezium counts the rows that share a change_lsn, and takes an update's two together.
+	if c.Position.Step >= sqlserver.OpBeforeUpdate {
+		return append(dst, `,"event_serial_no":2}`...)
+	}
+	return append(dst, `,"event_serial_no":1}`...)
 }
 
-func appendFinerTimes(dst []byte, t time.Time) []byte {
-	dst = strconv.AppendInt(append(dst, `,"ts_us":`...), t.UnixMicro(), 10)
-	return strconv.AppendInt(append(dst, `,"ts_ns":`...), t.UnixNano(), 10)
+// nanos is a time as the digits of its nanoseconds since 1970. The coarser units are the first of them, which saves two conversions.
+type nanos []byte
+
+// nanosOf is for the time of a commit or of this machine, which lies after the first second of 1970.
+func nanosOf(buffer []byte, t time.Time) nanos {
+	return appendInt(buffer, max(t.UnixNano(), int64(time.Second)))
 }
 
-func appendColonLSN(dst []byte, l lsn.LSN) []byte {
-	dst = hex.AppendEncode(append(dst, '"'), l[:4])
-	dst = hex.AppendEncode(append(dst, ':'), l[4:8])
-	return append(hex.AppendEncode(append(dst, ':'), l[8:]), '"')
+func (n nanos) appendMillis(dst []byte) []byte {
+	return append(append(dst, `,"ts_ms":`...), n[:len(n)-6]...)
+}
+
+func (n nanos) appendFiner(dst []byte) []byte {
+	dst = append(append(dst, `,"ts_us":`...), n[:len(n)-3]...)
+	return append(append(dst, `,"ts_ns":`...), n...)
+}
+
+var colonLSNPlaces = [10]uint8{1, 3, 5, 7, 10, 12, 14, 16, 19, 21}
+
+func appendColonLSN(dst []byte, l *lsn.LSN) []byte {
+	start := len(dst)
+	dst = append(dst, `"00000000:00000000:0000"`...)
+	lowerHex.fill(dst[start:], colonLSNPlaces[:], l[:])
+	return dst
 }

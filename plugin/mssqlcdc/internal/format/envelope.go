@@ -12,6 +12,8 @@ func (e envelope) codec(t change.Type) codec { return plainCodec(t, e.options.Ma
 
 func (envelope) splitsUpdates() bool { return false }
 
+func (envelope) quote(name string) []byte { return appendString(nil, name) }
+
 func (e envelope) appendChange(dst []byte, t *Table, c *Change, key []byte) (_ []byte, err error) {
 	dst = t.appendHead(dst, c.Op, c.Commit, c.Position)
 	if key != nil {
@@ -41,7 +43,11 @@ func (e envelope) appendChange(dst []byte, t *Table, c *Change, key []byte) (_ [
 // appendHead opens an envelope or a notice with the fields that all have.
 func (t *Table) appendHead(dst []byte, op change.Op, commit *Commit, position lsn.Position) []byte {
 	dst = append(append(append(dst, `{"op":"`...), op...), `",`...)
-	dst = append(dst, t.names...)
+	if op.IsTransaction() {
+		dst = append(dst, t.databaseField...)
+	} else {
+		dst = append(dst, t.names...)
+	}
 	if commit != nil {
 		dst = append(append(append(dst, `,"lsn":"`...), commit.LSNText...), '"')
 	}

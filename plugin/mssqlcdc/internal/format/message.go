@@ -34,9 +34,13 @@ type Commit struct {
 	// Time is in the server's offset. It is zero, and TimeText empty, if the server has no time for the LSN.
 	Time              time.Time
 	LSNText, TimeText string
+
+	// nanos has Time as the Debezium format writes it, if that is the table's.
+	nanos       [20]byte
+	nanosLength uint8
 }
 
-func newCommit(at lsn.LSN, when time.Time) *Commit {
+func (t *Table) newCommit(at lsn.LSN, when time.Time) *Commit {
 	var buffer [48]byte
 	text := at.Append(buffer[:0])
 	split := len(text)
@@ -44,5 +48,9 @@ func newCommit(at lsn.LSN, when time.Time) *Commit {
 		text = append(appendDateTime(text, when.UTC(), 3), 'Z')
 	}
 	both := string(text)
-	return &Commit{Time: when, LSNText: both[:split], TimeText: both[split:]}
+	commit := &Commit{Time: when, LSNText: both[:split], TimeText: both[split:]}
+	if t.isDebezium() {
+		commit.nanosLength = uint8(len(nanosOf(commit.nanos[:0], when)))
+	}
+	return commit
 }

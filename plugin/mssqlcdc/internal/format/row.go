@@ -9,6 +9,8 @@ func (f flatRow) codec(t change.Type) codec { return plainCodec(t, f.options.Max
 
 func (f flatRow) splitsUpdates() bool { return f.options.OldRows }
 
+func (flatRow) quote(name string) []byte { return appendString(nil, name) }
+
 func (flatRow) appendChange(dst []byte, t *Table, c *Change, _ []byte) ([]byte, error) {
 	if c.after == nil {
 		return t.appendBefore(dst, c)

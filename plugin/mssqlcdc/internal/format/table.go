@@ -32,7 +32,12 @@ type Table struct {
 	options Options
 	layout  layout
 	epoch   uint16
-	names   []byte // the fields "database" and "table"
+	// names has the fields "database" and "table", and databaseField only the first.
+	names, databaseField []byte
+	// collection is set in the Debezium format.
+	collection collection
+	// hasLongValues tells that a column's values have no limit on their length.
+	hasLongValues bool
 	// identity has the columns that both old and new rows hold.
 	columns, key, identity []column
 }
@@ -54,16 +59,19 @@ func NewTable(source *sqlserver.Source, epoch uint16, options Options) (*Table, 
 		Info:     change.Table{Database: source.Database.Name, Schema: source.Schema, Name: source.Table, Stream: options.Stream},
 		Instance: source.Name,
 		options:  options,
-		layout:   layoutFor(options),
 		epoch:    epoch,
 	}
-	t.names = appendString([]byte(`"database":`), t.Info.Database)
-	t.names = appendString(append(t.names, `,"table":`...), t.Info.String())
+	t.layout = layoutFor(&t.Info, options)
+	if t.isDebezium() {
+		t.collection = collectionOf(&t.Info)
+	}
+	t.databaseField = slices.Clip(appendString([]byte(`"database":`), t.Info.Database))
+	t.names = appendString(append(t.databaseField, `,"table":`...), t.Info.String())
 	for _, c := range source.Columns {
 		described := column{
 			Column:    c,
 			codec:     t.layout.codec(c.Type),
-			label:     append(appendString(nil, c.Name), ':'),
+			label:     append(t.layout.quote(c.Name), ':'),
 			legacyLOB: c.IsLegacyLOB(),
 			// Old rows have been seen to lose bits too.
 			lostWhenOld: c.IsLegacyLOB() || c.Kind() == change.KindBool && !c.Nullable,
@@ -72,6 +80,7 @@ func NewTable(source *sqlserver.Source, epoch uint16, options Options) (*Table, 
 			return nil, stop.Faultf("%s: the column %s has the type %s, which has no JSON form. "+
 				"Create a capture instance whose @captured_column_list leaves it out.", t.Info, c.Name, c.Declaration())
 		}
+		t.hasLongValues = t.hasLongValues || described.legacyLOB || c.Length == change.Max || c.Kind() == change.KindXML
 		t.Info.Columns = append(t.Info.Columns, c.Column)
 		t.columns = append(t.columns, described)
 		if !described.legacyLOB && !c.Dropped {
@@ -84,6 +93,8 @@ func NewTable(source *sqlserver.Source, epoch uint16, options Options) (*Table, 
 	}
 	return t, nil
 }
+
+func (t *Table) isDebezium() bool { return t.Info.Stream.Format == change.Debezium }
 
 // Field describes a column as the table's messages show it.
 type Field struct {

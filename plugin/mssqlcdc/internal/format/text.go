@@ -57,13 +57,27 @@ func appendQuoted(dst, digits []byte) []byte {
 	return append(append(append(dst, '"'), digits...), '"')
 }
 
-// appendGUID takes the 16 bytes in wire order, where the first three groups are reversed.
-func appendGUID(dst, g []byte) []byte {
-	dst = hex.AppendEncode(append(dst, '"'), []byte{g[3], g[2], g[1], g[0]})
-	dst = hex.AppendEncode(append(dst, '-'), []byte{g[5], g[4]})
-	dst = hex.AppendEncode(append(dst, '-'), []byte{g[7], g[6]})
-	dst = hex.AppendEncode(append(dst, '-'), g[8:10])
-	return append(hex.AppendEncode(append(dst, '-'), g[10:16]), '"')
+// hexDigits are those of one case.
+type hexDigits [16]byte
+
+var lowerHex, upperHex = (*hexDigits)([]byte("0123456789abcdef")), (*hexDigits)([]byte("0123456789ABCDEF"))
+
+// guidPlaces says where the digits of each byte go. On the wire, the first three groups are reversed.
+var guidPlaces = [16]uint8{7, 5, 3, 1, 12, 10, 17, 15, 20, 22, 25, 27, 29, 31, 33, 35}
+
+func appendGUID(dst []byte, wire *[16]byte, digits *hexDigits) []byte {
+	start := len(dst)
+	dst = append(dst, `"00000000-0000-0000-0000-000000000000"`...)
+	digits.fill(dst[start:], guidPlaces[:], wire[:])
+	return dst
+}
+
+// fill writes the two digits of each byte at its place in a text.
+func (d *hexDigits) fill(text []byte, places []uint8, raw []byte) {
+	for i, b := range raw {
+		pair := text[places[i]:][:2]
+		pair[0], pair[1] = d[b>>4], d[b&0xF]
+	}
 }
 
 // appendFloat appends the shortest number that reads back as the same float of that size.

@@ -16,10 +16,14 @@ func appendClock(dst []byte, t time.Time, scale int) []byte {
 	if scale == 0 {
 		return dst
 	}
-	ticks := t.Nanosecond() / 100
-	dst = append(dst, '.', byte('0'+ticks/1e6))
-	dst = appendPair(appendPair(appendPair(dst, ticks/1e4%100), ticks/100%100), ticks%100)
+	dst = appendTicks(append(dst, '.'), t.Nanosecond()/100)
 	return dst[:len(dst)-7+scale]
+}
+
+// appendTicks appends the seven digits of a second's fraction.
+func appendTicks(dst []byte, ticks int) []byte {
+	dst = append(dst, byte('0'+ticks/1e6))
+	return appendPair(appendPair(appendPair(dst, ticks/1e4%100), ticks/100%100), ticks%100)
 }
 
 func appendDateTime(dst []byte, t time.Time, scale int) []byte {

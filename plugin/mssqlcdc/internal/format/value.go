@@ -1,7 +1,6 @@
 package format
 
 import (
-	"bytes"
 	"database/sql/driver"
 	"errors"
 	"fmt"
@@ -72,7 +71,7 @@ func plainCodec(t change.Type, maxBytes int) codec {
 	case change.KindBinary:
 		return codec{String, limited(appendBase64, maxBytes)}
 	case change.KindGUID:
-		return codec{String, guidEncoder(false)}
+		return codec{String, guidEncoder(lowerHex)}
 	case change.KindVariant:
 		return variantCodec(func(base change.Type) codec { return plainCodec(base, maxBytes) })
 	}
@@ -105,18 +104,13 @@ func limited[T string | []byte](appendValue func([]byte, T) []byte, maxBytes int
 	}
 }
 
-func guidEncoder(upperCase bool) valueEncoder {
+func guidEncoder(digits *hexDigits) valueEncoder {
 	return func(dst []byte, values []driver.Value) ([]byte, error) {
 		raw, _ := values[0].([]byte)
 		if len(raw) != 16 {
 			return dst, sqlserver.ErrSchemaChanged
 		}
-		start := len(dst)
-		dst = appendGUID(dst, raw)
-		if upperCase {
-			copy(dst[start:], bytes.ToUpper(dst[start:]))
-		}
-		return dst, nil
+		return appendGUID(dst, (*[16]byte)(raw), digits), nil
 	}
 }
 

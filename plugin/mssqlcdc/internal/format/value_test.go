@@ -21,7 +21,7 @@ func optionsFor(format change.Format) Options {
 }
 
 func encoded(t *testing.T, format change.Format, sqlType change.Type, value driver.Value) string {
-	text, err := layoutFor(optionsFor(format)).codec(sqlType).encode(nil, []driver.Value{value})
+	text, err := layoutFor(new(change.Table), optionsFor(format)).codec(sqlType).encode(nil, []driver.Value{value})
 	require.NoError(t, err)
 	require.True(t, json.Valid(text), "%s", text)
 	return string(text)

@@ -31,11 +31,16 @@ type Writer struct {
 	free   []byte
 	chunk  int
 	recent int // the last body's size
+	room   int // what stays free behind the body of a change
 }
 
 // NewWriter returns a Writer that asks timeOf once for each transaction. A snapshot needs none.
 func (t *Table) NewWriter(timeOf TimeOf) *Writer {
-	return &Writer{table: t, assembler: t.NewAssembler(timeOf), chunk: firstChunk}
+	w := &Writer{table: t, assembler: t.NewAssembler(timeOf), chunk: firstChunk}
+	if t.isDebezium() && t.Info.Stream.Transactions {
+		w.room = blockRoom
+	}
+	return w
 }
 
 // Add formats a row of sqlserver.Client.Read. An update comes out with its second row.
@@ -129,9 +134,17 @@ func (w *Writer) write(c *Change) (err error) {
 	if err != nil {
 		return err
 	}
+	end := len(body)
+	if w.room > 0 && c.Op != change.Read {
+		body, end = slices.Grow(body, w.room), end+w.room
+	}
+	if len(w.Messages) == cap(w.Messages) {
+		// append grows a long list by only a quarter, which allocates five times its size in all.
+		w.Messages = slices.Grow(w.Messages, len(w.Messages))
+	}
 	// Clipping keeps a consumer's append out of the next message.
-	w.Messages = append(w.Messages, Message{Table: t, Commit: c.Commit, Op: c.Op, Position: c.Position, AllCopies: c.allCopies, Key: key, Body: slices.Clip(body)})
-	w.free, w.recent = body[len(body):], len(body)
+	w.Messages = append(w.Messages, Message{Table: t, Commit: c.Commit, Op: c.Op, Position: c.Position, AllCopies: c.allCopies, Key: key, Body: body[:len(body):end]})
+	w.free, w.recent = body[end:end], end
 	w.Bytes += len(body)
 	if w.Identify {
 		message := &w.Messages[len(w.Messages)-1]
