@@ -156,7 +156,14 @@ func (s *settings) readMessages(f *conf.Reader) {
 		}
 	}
 	for _, notice := range f.Choices(notices, fieldNotices) {
-		s.reader.Notices = append(s.reader.Notices, change.Op(notice))
+		if notice == "transaction" {
+			options.Stream.Transactions = true
+		} else {
+			s.reader.Notices = append(s.reader.Notices, change.Op(notice))
+		}
+	}
+	if options.Stream.Transactions && options.Net {
+		f.Check(errors.New("net changes sum up many transactions, so none has a begin or a commit; use mode: all, or leave out transaction"), fieldNotices)
 	}
 	s.reader.Format = options
 }

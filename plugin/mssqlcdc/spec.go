@@ -43,7 +43,7 @@ const (
 var (
 	modes            = []string{"all", "all_with_old", "net", "net_with_mask", "net_with_merge"}
 	gapPolicies      = []string{"fail", "snapshot", "skip"}
-	notices          = []string{"schema", "heartbeat", "gap", "snapshot_end"}
+	notices          = []string{"schema", "heartbeat", "gap", "snapshot_end", "transaction"}
 	formats          = []string{"envelope", "row", "debezium"}
 	decimalHandlings = []string{"precise", "string"}
 	readPaths        = []string{"auto", "change_table", "function"}
@@ -122,7 +122,8 @@ Messages carry the metadata database, database_schema, table, operation, lsn, sc
 				Description("Create a table's second capture instance when columns are added, and drop the older once the stored checkpoint has passed it. "+
 					"Needs db_owner. Other readers of the older instance lose it."),
 			service.NewStringListField(fieldNotices).Default([]string{}).Advanced().
-				Description("Extra messages: `schema` when a table's columns change, and a `heartbeat` for each table every 10 seconds. "+
+				Description("Extra messages: `schema` when a table's columns change, a `heartbeat` for each table every 10 seconds, "+
+					"and with `transaction` a `begin` and a `commit` around each transaction's changes. "+
 					"`gap` and `snapshot_end` are always sent in the envelope format, and in the others if listed here."),
 			service.NewDurationField(fieldNetInterval).Default("10s").Advanced().
 				Description("In the net modes, the least time between two windows."),

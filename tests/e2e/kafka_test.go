@@ -103,7 +103,7 @@ func TestKafkaTakesEveryTypeAndUnrecordedValuesInEveryFormat(t *testing.T) {
 		rows, old := cluster.briefs(topicOf(s, "t"), paths[0]), `{"id":1}`
 		require.Len(t, rows, 2, format)
 		if format == "debezium" {
-			old = `{"id":1,"note":null,"flag":null}`
+			old = `{"id":1,"note":"__debezium_unavailable_value","flag":null}`
 			assert.Len(t, gjson.Parse(strings.TrimPrefix(rows[0], `{"id":1} `)).Map(), len(typeCases)+2)
 		} else {
 			assert.Equal(t, `{"id":1} `+string(want.After), rows[0], format)

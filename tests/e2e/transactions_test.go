@@ -22,7 +22,7 @@ func outline(messages []message) (lines []string) {
 		case "begin":
 			lines = append(lines, operation)
 		case "commit":
-			lines = append(lines, fmt.Sprint("commit ", gjson.Get(m.Body, "count"), " ", gjson.Get(m.Body, "tables.#.table"), gjson.Get(m.Body, "tables.#.count")))
+			lines = append(lines, fmt.Sprint("commit ", gjson.Get(m.Body, "count"), " ", gjson.Get(m.Body, "tables.#.table").Raw, gjson.Get(m.Body, "tables.#.count").Raw))
 		default:
 			lines = append(lines, operation+" "+m.Meta["table"])
 		}

@@ -73,6 +73,7 @@ type storedChange struct {
 	Command uint32  `json:"command"`
 	Seq     lsn.LSN `json:"seqval"`
 	Step    uint8   `json:"step"`
+	Sent    int     `json:"sent,omitempty"`
 }
 
 func (s State) marshal(sequence uint64) ([]byte, error) {
@@ -100,7 +101,7 @@ func (s State) marshal(sequence uint64) ([]byte, error) {
 		case at.Finished():
 			entry.Delivered = deliveredAll
 		case at.Inside():
-			entry.Delivered, entry.Last = deliveredPart, &storedChange{at.Command, at.Seq, at.Step}
+			entry.Delivered, entry.Last = deliveredPart, &storedChange{at.Command, at.Seq, at.Step, table.Sent}
 		}
 		stored.Tables[i] = entry
 	}
@@ -171,6 +172,9 @@ func (entry storedTable) table(types []ColumnType) (Table, error) {
 		Identity: entry.Identity, Previous: entry.Previous, Path: entry.Path, Mark: Mark{Position: entry.position(), Committed: entry.Committed},
 		Columns: columns, Key: entry.Key, Filter: entry.Filter, Restored: entry.Restored, WentBack: entry.WentBack, Origin: entry.Origin, Loaded: entry.Loaded,
 		Recounting: entry.Recounting, Replay: entry.Replay, AheadUntil: entry.AheadUntil, Snapshot: entry.Snapshot,
+	}
+	if entry.Last != nil {
+		table.Sent = entry.Last.Sent
 	}
 	if table.Position.LSN.IsZero() || entry.Name == "" || entry.Instance == "" {
 		return Table{}, errors.New("a table lacks its name, instance or position")
