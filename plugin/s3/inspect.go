@@ -5,6 +5,7 @@ import (
 	"context"
 	"path"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/awsconf"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
@@ -20,8 +21,8 @@ func (o *output) Check(ctx context.Context, owner link.Owner, tables []change.Ta
 		// The grant may be for less than the prefix.
 		folder = folderOf(o.prefix, &tables[0])
 	}
-	if err := o.bucket.probe(ctx, path.Join(folder, "_check")); err != nil {
-		return nil, o.bucket.explain(nil, folder, err)
+	if err := o.bucket.Probe(ctx, path.Join(folder, "_check")); err != nil {
+		return nil, o.bucket.Explain(awsconf.Uploading, nil, folder, err)
 	}
 
 	type finding struct {

@@ -10,6 +10,7 @@ import (
 	"github.com/redpanda-data/benthos/v4/public/service"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/awsconf"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 )
@@ -21,11 +22,11 @@ const parallelRequests = 16
 var gathering = link.Gathering{Rows: 100_000, Bytes: 32 << 20, Wait: 30 * time.Second}
 
 type output struct {
-	bucket *bucket
+	bucket *awsconf.Bucket
 	prefix string
 	format format
 	owners *ownerFiles
-	// stopGathering is nil unless the input was asked to gather.
+	// stopGathering is nil in an inspector.
 	stopGathering func()
 }
 
@@ -40,22 +41,11 @@ func newOutput(parsed *service.ParsedConfig, log *service.Logger) (*output, erro
 	} else if o.format, err = linesFormat(s.compression); err != nil {
 		return nil, err
 	}
-	if o.bucket, err = newBucket(s); err != nil {
+	if o.bucket, err = s.store.Open(s.bucket); err != nil {
 		return nil, err
 	}
 	o.owners = newOwnerFiles(o.bucket, s.prefix, o.format, log)
 	return o, nil
-}
-
-// askToGather does so only if this is the one output. Behind a switch, the wait would also delay a replica.
-func (o *output) askToGather(resources *service.Resources) {
-	mayShare := func(step string) bool { return step != "output" && step != "retry" && step != "reject_errored" }
-	if slices.ContainsFunc(resources.Path(), mayShare) {
-		return
-	}
-	link.AskToGather(resources, gathering)
-	// In streams mode the stream may come back with another output.
-	o.stopGathering = func() { link.AskToGather(resources, link.Gathering{}) }
 }
 
 // Connect checks nothing: every way to ask for a bucket needs more permission than writing does.
@@ -65,7 +55,7 @@ func (o *output) Close(context.Context) error {
 	if o.stopGathering != nil {
 		o.stopGathering()
 	}
-	o.bucket.hangUp()
+	o.bucket.HangUp()
 	return nil
 }
 
@@ -126,8 +116,8 @@ func (o *output) store(ctx context.Context, object *object) error {
 		return sink.Refuse(object.table, object.firstPosition, err)
 	}
 	key := object.key(o.prefix, o.format.extension, body)
-	if err := o.bucket.put(ctx, o.bucket.upload(key, o.format.contentType, body)); err != nil {
-		return o.bucket.explain(object.table, folderOf(o.prefix, object.table), err)
+	if err := o.bucket.Put(ctx, o.bucket.Upload(key, o.format.contentType, body)); err != nil {
+		return o.bucket.Explain(awsconf.Uploading, object.table, folderOf(o.prefix, object.table), err)
 	}
 	return nil
 }

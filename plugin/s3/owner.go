@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/redpanda-data/benthos/v4/public/service"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/awsconf"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
@@ -46,7 +47,7 @@ func (c claim) owner() link.Owner {
 
 // ownerFiles keeps a second pipeline out of a table's folder.
 type ownerFiles struct {
-	bucket *bucket
+	bucket *awsconf.Bucket
 	prefix string
 	// name starts with _, so that Spark, pyarrow and Athena pass over it. Each format has its own, as each has its own readers.
 	name       string
@@ -68,11 +69,11 @@ type checkedClaim struct {
 	until time.Time
 }
 
-func newOwnerFiles(b *bucket, prefix string, f format, log *service.Logger) *ownerFiles {
+func newOwnerFiles(b *awsconf.Bucket, prefix string, f format, log *service.Logger) *ownerFiles {
 	name := "_owner-" + f.name
 	return &ownerFiles{bucket: b, prefix: prefix, name: name, log: log, checked: map[string]checkedClaim{}, epochs: map[writerKey]string{}, warnUnseen: sync.OnceFunc(func() {
 		log.Warnf("The login may not read or write a table's %s file, so a second pipeline that writes to the same folder goes unnoticed. "+
-			"Grant s3:GetObject and s3:PutObject on %s.", name, b.url(path.Join(prefix, "*", name)))
+			"Grant s3:GetObject and s3:PutObject on %s.", name, b.URL(path.Join(prefix, "*", name)))
 	})}
 }
 
@@ -136,12 +137,12 @@ func (f *ownerFiles) claimFolder(ctx context.Context, o *object, own claim) erro
 	}
 	if own.Epoch < held.Epoch {
 		return sink.Refuse(o.table, "", fmt.Errorf("%s has rows at higher positions than this checkpoint has reached, as after a lost or restored cache, "+
-			"so queries would prefer them to the new ones; move that folder away, or choose another %s", f.bucket.url(folderOf(f.prefix, o.table)), fieldPrefix))
+			"so queries would prefer them to the new ones; move that folder away, or choose another %s", f.bucket.URL(folderOf(f.prefix, o.table)), fieldPrefix))
 	}
 	if own == *held {
 		return nil
 	}
-	if err := f.bucket.put(ctx, f.upload(o.table, own)); err != nil {
+	if err := f.bucket.Put(ctx, f.upload(o.table, own)); err != nil {
 		return f.explain(o.table, err)
 	}
 	return nil
@@ -163,7 +164,7 @@ func (f *ownerFiles) refuseForeign(ctx context.Context, table *change.Table, hel
 	_, err := sink.Holder{Owner: held.owner()}.Claim(ctx, claimant)
 	if _, foreign := errors.AsType[*sink.ForeignError](err); foreign {
 		return sink.Refuse(table, "", fmt.Errorf("%w. Give this one its own %s. To hand the table over, stop the other and delete %s, "+
-			"or the whole folder if its rows are of another server", err, fieldPrefix, f.bucket.url(f.keyOf(table))))
+			"or the whole folder if its rows are of another server", err, fieldPrefix, f.bucket.URL(f.keyOf(table))))
 	}
 	if err != nil {
 		return sink.Fail(table, "", err)
@@ -173,8 +174,8 @@ func (f *ownerFiles) refuseForeign(ctx context.Context, table *change.Table, hel
 
 // read returns nil if there is no file, or the login may not see it. AWS tells those apart only to a login that may list the bucket.
 func (f *ownerFiles) read(ctx context.Context, table *change.Table) (*claim, error) {
-	text, err := f.bucket.get(ctx, f.keyOf(table))
-	switch httpStatus(err) {
+	text, err := f.bucket.Get(ctx, f.keyOf(table))
+	switch awsconf.HTTPStatus(err) {
 	case http.StatusNotFound, http.StatusForbidden, http.StatusMethodNotAllowed:
 		return nil, nil
 	}
@@ -183,7 +184,7 @@ func (f *ownerFiles) read(ctx context.Context, table *change.Table) (*claim, err
 	}
 	held := new(claim)
 	if err := json.Unmarshal(text, held); err != nil || held.Checkpoint == "" {
-		return nil, sink.Refuse(table, "", fmt.Errorf("%s is damaged; if no other pipeline writes that folder, delete the file", f.bucket.url(f.keyOf(table))))
+		return nil, sink.Refuse(table, "", fmt.Errorf("%s is damaged; if no other pipeline writes that folder, delete the file", f.bucket.URL(f.keyOf(table))))
 	}
 	return held, nil
 }
@@ -192,15 +193,15 @@ func (f *ownerFiles) read(ctx context.Context, table *change.Table) (*claim, err
 func (f *ownerFiles) create(ctx context.Context, table *change.Table, own claim) (bool, error) {
 	upload := f.upload(table, own)
 	upload.IfNoneMatch = new("*")
-	err := f.bucket.put(ctx, upload)
-	if httpStatus(err) == http.StatusNotImplemented {
+	err := f.bucket.Put(ctx, upload)
+	if awsconf.HTTPStatus(err) == http.StatusNotImplemented {
 		// This store has no conditional writes. Of two pipelines that start together, one is refused at its next look.
-		err = f.bucket.put(ctx, f.upload(table, own))
+		err = f.bucket.Put(ctx, f.upload(table, own))
 	}
 	switch {
 	case err == nil:
 		return true, nil
-	case httpStatus(err) == http.StatusPreconditionFailed, errorCode(err) == "AccessDenied":
+	case awsconf.HTTPStatus(err) == http.StatusPreconditionFailed, awsconf.ErrorCode(err) == "AccessDenied":
 		return false, nil
 	}
 	return false, f.explain(table, err)
@@ -208,9 +209,9 @@ func (f *ownerFiles) create(ctx context.Context, table *change.Table, own claim)
 
 func (f *ownerFiles) upload(table *change.Table, own claim) *s3.PutObjectInput {
 	text, _ := json.Marshal(own) // strings cannot fail
-	return f.bucket.upload(f.keyOf(table), "application/json", append(text, '\n'))
+	return f.bucket.Upload(f.keyOf(table), "application/json", append(text, '\n'))
 }
 
 func (f *ownerFiles) explain(table *change.Table, err error) error {
-	return f.bucket.explain(table, folderOf(f.prefix, table), err)
+	return f.bucket.Explain(awsconf.Uploading, table, folderOf(f.prefix, table), err)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/parquet-go/parquet-go/compress"
 	"github.com/redpanda-data/benthos/v4/public/service"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/columnar"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
@@ -41,7 +42,7 @@ var (
 		"_op", "_position", "_lsn", "_commit_time", "_before", "_absent", "_began", "_notice", "_pass", "_adds", "_removes", "_all_copies",
 	}
 	// ownTypes lists those that are not text.
-	ownTypes     = map[int]columnType{ownCommitTime: instant, ownAllCopies: boolean}
+	ownTypes     = map[int]columnar.Type{ownCommitTime: columnar.Instant, ownAllCopies: columnar.Boolean}
 	trueValue, _ = change.ParseValue("true")
 )
 
@@ -192,7 +193,7 @@ func (f *parquetFile) encode() ([]byte, error) {
 	for i, name := range ownNamesOf(f.table) {
 		ownType, listed := ownTypes[i]
 		if !listed {
-			ownType = text
+			ownType = columnar.Text
 		}
 		columns = append(columns, typedColumn{&column{name, f.own[i]}, ownType})
 	}
@@ -221,7 +222,7 @@ func (f *parquetFile) tableColumns() (columns []typedColumn) {
 	for _, c := range f.columns {
 		// Nulls alone give no type, and a guess would clash with other files.
 		if !declared[c.name] && slices.ContainsFunc(c.cells, change.Value.IsSet) {
-			typed, _ := c.typed(boolean, bigint, double)
+			typed, _ := c.typed(columnar.Boolean, columnar.Bigint, columnar.Double)
 			columns = append(columns, typed)
 		}
 	}
@@ -241,13 +242,13 @@ func (f *parquetFile) keepsUnseen(declared change.Column, inKey bool) bool {
 }
 
 // typed takes the first type that holds all of a column's values, or else text.
-func (c *column) typed(types ...columnType) (_ typedColumn, fits bool) {
+func (c *column) typed(types ...columnar.Type) (_ typedColumn, fits bool) {
 	for _, each := range types {
-		if each.holds(c.cells) {
+		if holds(each, c.cells) {
 			return typedColumn{c, each}, true
 		}
 	}
-	return typedColumn{c, text}, false
+	return typedColumn{c, columnar.Text}, false
 }
 
 // noteAbsent lists each row's NULLs that only stand for a value which the message lacked.

@@ -3,13 +3,12 @@ package s3
 
 import (
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/awsconf"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/conf"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 )
@@ -23,15 +22,6 @@ const (
 	fieldPrefix      = "prefix"
 	fieldFormat      = "format"
 	fieldCompression = "compression"
-	fieldRegion      = "region"
-	fieldEndpoint    = "endpoint"
-	fieldPathStyle   = "path_style"
-	fieldTimeout     = "timeout"
-	fieldCredentials = "credentials"
-	fieldProfile     = "profile"
-	fieldID          = "id"
-	fieldSecret      = "secret"
-	fieldToken       = "token"
 )
 
 var (
@@ -46,7 +36,7 @@ func init() {
 			if err != nil {
 				return nil, service.BatchPolicy{}, 0, err
 			}
-			out.askToGather(resources)
+			out.stopGathering = sink.AskToGather(resources, gathering)
 			maxInFlight, err := parsed.FieldMaxInFlight()
 			return sink.Reporting(sink.Name(outputName, resources), out, resources.Logger()), service.BatchPolicy{}, maxInFlight, err
 		})
@@ -71,17 +61,9 @@ func spec() *service.ConfigSpec {
 			service.NewStringEnumField(fieldFormat, formats...).Default(linesName).Description("`jsonl` has the messages as they are. `parquet` has typed columns."),
 			service.NewStringEnumField(fieldCompression, compressions...).Default("auto").
 				Description("`auto` is `gzip` for JSON lines and `snappy` for Parquet. `snappy` is for Parquet only."),
-			service.NewStringField(fieldRegion).Default("").Description("The bucket's region, if `AWS_REGION` or the profile does not give it."),
-			service.NewStringField(fieldEndpoint).Default("").Example("https://storage.example.com:9000").Description("The URL of a store other than AWS."),
-			service.NewBoolField(fieldPathStyle).Optional().Advanced().
-				Description("Put the bucket in the path rather than the host name. The default is `true` with an `endpoint`."),
-			service.NewDurationField(fieldTimeout).Default("5m").Advanced().Description("How long one upload may take before its batch is rejected and sent again."),
-			service.NewObjectField(fieldCredentials,
-				service.NewStringField(fieldProfile).Default("").Description("A profile of the shared AWS config."),
-				service.NewStringField(fieldID).Default("").Description("An access key's ID."),
-				service.NewStringField(fieldSecret).Default("").Secret().Description("The access key's secret."),
-				service.NewStringField(fieldToken).Default("").Secret().Description("The session token of a temporary key."),
-			).Advanced().Description("Without these, the usual AWS credential chain applies."),
+		).
+		Fields(awsconf.Fields()...).
+		Fields(
 			service.NewOutputMaxInFlightField().Default(1).Advanced().Description("Batches that are written at once. Raise it together with the input's."),
 		)
 }
@@ -89,11 +71,7 @@ func spec() *service.ConfigSpec {
 // settings is the parsed config.
 type settings struct {
 	bucket, prefix, format, compression string
-	region, endpoint                    string
-	profile, id, secret, token          string
-	// pathStyle is nil for the default.
-	pathStyle *bool
-	timeout   time.Duration
+	store                               awsconf.Settings
 }
 
 func parseSettings(parsed *service.ParsedConfig) (settings, error) {
@@ -103,16 +81,7 @@ func parseSettings(parsed *service.ParsedConfig) (settings, error) {
 		prefix:      strings.Trim(fields.String(fieldPrefix), "/"),
 		format:      fields.Choice(formats, fieldFormat),
 		compression: fields.Choice(compressions, fieldCompression),
-		region:      fields.Trimmed(fieldRegion),
-		endpoint:    fields.Trimmed(fieldEndpoint),
-		profile:     fields.String(fieldCredentials, fieldProfile),
-		id:          fields.Trimmed(fieldCredentials, fieldID),
-		secret:      fields.String(fieldCredentials, fieldSecret),
-		token:       fields.String(fieldCredentials, fieldToken),
-		timeout:     fields.Duration(time.Millisecond, fieldTimeout),
-	}
-	if fields.Has(fieldPathStyle) {
-		s.pathStyle = new(fields.Bool(fieldPathStyle))
+		store:       awsconf.Read(fields),
 	}
 	fields.Check(s.check())
 	return s, fields.Err()
@@ -127,16 +96,6 @@ func (s settings) check() error {
 		return fmt.Errorf("%s is not interpolated; database, schema, table and date are added to it", fieldPrefix)
 	case s.prefix != "" && slices.ContainsFunc(strings.Split(s.prefix, "/"), unusable):
 		return fmt.Errorf(`%s: %q has an empty, "." or ".." folder, which stores treat differently; take it out`, fieldPrefix, s.prefix)
-	case s.endpoint != "" && !validEndpoint(s.endpoint):
-		// The value is not quoted, since it may hold a password.
-		return fmt.Errorf("%s: give a URL such as https://host:9000, and put a login in %s", fieldEndpoint, fieldCredentials)
-	case (s.id == "") != (s.secret == "") || s.id == "" && s.token != "":
-		return fmt.Errorf("%s: an access key needs both %s and %s", fieldCredentials, fieldID, fieldSecret)
 	}
 	return nil
-}
-
-func validEndpoint(endpoint string) bool {
-	u, err := url.Parse(endpoint)
-	return err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" && u.User == nil && u.RawQuery == ""
 }

@@ -1,4 +1,4 @@
-package s3
+package awsconf
 
 import (
 	"context"
@@ -14,33 +14,44 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
-// errorCode is empty unless the store has answered.
-func errorCode(err error) string {
+// ErrorCode is empty unless the store has answered.
+func ErrorCode(err error) string {
 	if answer, ok := errors.AsType[smithy.APIError](err); ok {
 		return answer.ErrorCode()
 	}
 	return ""
 }
 
-// httpStatus is 0 unless the store has answered.
-func httpStatus(err error) int {
+// HTTPStatus is 0 unless the store has answered.
+func HTTPStatus(err error) int {
 	if answer, ok := errors.AsType[*awshttp.ResponseError](err); ok {
 		return answer.HTTPStatusCode()
 	}
 	return 0
 }
 
-// explain turns a failed request for a table's folder into a refusal. It names the table only if another might have worked.
-func (b *bucket) explain(table *change.Table, folder string, err error) *sink.Error {
+// Action is a kind of request, as an error names it.
+type Action struct{ doing, permission string }
+
+// The actions.
+var (
+	Uploading = Action{"uploading to", "s3:PutObject"}
+	Reading   = Action{"reading", "s3:GetObject"}
+	Listing   = Action{"listing", "s3:ListBucket"}
+	Removing  = Action{"removing from", "s3:DeleteObject"}
+)
+
+// Explain turns a failed request for a table's folder into a refusal. It names the table only if another might have worked.
+func (b *Bucket) Explain(action Action, table *change.Table, folder string, err error) *sink.Error {
 	cause := sink.NetworkCause(err)
 	if answer, ok := errors.AsType[smithy.APIError](err); ok {
 		// The SDK's wrapping buries the store's answer behind request IDs.
 		cause = answer
 	}
 	because := func(where, remedy string) error {
-		return b.secrets.HideIn(fmt.Errorf("uploading to %s: %w; %s", b.url(where), cause, remedy))
+		return b.secrets.HideIn(fmt.Errorf("%s %s: %w; %s", action.doing, b.URL(where), cause, remedy))
 	}
-	switch errorCode(err) {
+	switch ErrorCode(err) {
 	case "":
 		if errors.Is(err, context.DeadlineExceeded) {
 			return sink.Fail(nil, "", because("", "if the store is only slow, raise "+fieldTimeout))
@@ -58,15 +69,15 @@ func (b *bucket) explain(table *change.Table, folder string, err error) *sink.Er
 	case "RequestTimeTooSkewed":
 		return sink.Refuse(nil, "", because("", "set this machine's clock"))
 	case "AccessDenied":
-		return sink.Refuse(table, "", because(folder, "grant s3:PutObject on the prefix"))
+		return sink.Refuse(table, "", because(folder, "grant "+action.permission+" on the prefix"))
 	case "EntityTooLarge":
 		return sink.Refuse(table, "", because(folder, "lower the input's batch.bytes"))
 	case "KeyTooLongError":
-		return sink.Refuse(table, "", because(folder, "shorten "+fieldPrefix))
+		return sink.Refuse(table, "", because(folder, "shorten prefix"))
 	case "RequestTimeout", "BadDigest", "IncompleteBody", "ConditionalRequestConflict", "OperationAborted":
 		return sink.Fail(nil, "", because("", "it is tried again"))
 	}
-	status := httpStatus(err)
+	status := HTTPStatus(err)
 	if status >= http.StatusInternalServerError || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout {
 		return sink.Fail(nil, "", because("", "it is tried again"))
 	}
