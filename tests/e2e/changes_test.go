@@ -71,6 +71,18 @@ func TestChangesForPeopleKeepThePipelinesExclusionsAndCheckpoint(t *testing.T) {
 	assert.Contains(t, printed, "No changes.")
 }
 
+func TestChangesShowNothingPastAMisspeltExclusion(t *testing.T) {
+	t.Parallel()
+	s := serverWith(t, harness.ChangeTable, "t")
+	s.Commit("INSERT t VALUES (1, 'hunter2')")
+	for field, entry := range (settings{"exclude_columns": []string{"dbo.t.vv"}, "row_filters": settings{"dbo.tt": "id = 2"}}) {
+		code, printed := commandOn(t, s.Pipeline(settings{field: entry}), "changes", "--table", "dbo.t")
+		assert.Equal(t, 1, code, printed)
+		assert.Contains(t, printed, field)
+		assert.NotContains(t, printed, "hunter2")
+	}
+}
+
 func TestChangesOutsideTheWindowAreExplained(t *testing.T) {
 	t.Parallel()
 	s := serverWith(t, harness.ChangeTable, "t")

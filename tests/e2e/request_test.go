@@ -52,6 +52,8 @@ func TestReloadOfSomeRowsSweepsNothing(t *testing.T) {
 	pipeline.Drain()
 	reloadOn(t, pipeline, "--table", "dbo.t", "--where", "id BETWEEN 2 AND 3")
 	reloadOn(t, pipeline, "--table", "dbo_t", "--where", "v = 'v9'")
+	_, status := commandOn(t, pipeline, "status")
+	assert.Contains(t, status, "reload waiting")
 	assert.Equal(t, []string{"read 2", "read 3", "read 9"}, harness.Briefs(pipeline.Drain()))
 
 	// The server finds this only at a row.

@@ -124,6 +124,8 @@ func stateOf(table admin.TableStatus, all admin.Status) string {
 		return fmt.Sprintf("snapshot %d%% (%s rows)", 100*snapshot.Rows/max(snapshot.Total, snapshot.Rows+1), humanize.Comma(snapshot.Rows))
 	case table.Waiting > 0:
 		return "behind"
+	case table.Reloads > 0:
+		return "reload waiting"
 	}
 	return "caught up"
 }

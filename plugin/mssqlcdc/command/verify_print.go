@@ -222,8 +222,9 @@ func (b *progressBar) show(progress verify.Progress) {
 		fmt.Fprintf(b.out, "\r\x1b[K%.70s (%s)", stage, time.Since(b.since).Round(time.Second))
 		return
 	}
-	filled := int(barWidth * min(progress.Done, progress.Total) / progress.Total)
-	fmt.Fprintf(b.out, "\r\x1b[K[%s%s] %3d%% %.45s", strings.Repeat("#", filled), strings.Repeat("-", barWidth-filled), 100*progress.Done/progress.Total, stage)
+	done := min(progress.Done, progress.Total)
+	filled := int(barWidth * done / progress.Total)
+	fmt.Fprintf(b.out, "\r\x1b[K[%s%s] %3d%% %.45s", strings.Repeat("#", filled), strings.Repeat("-", barWidth-filled), 100*done/progress.Total, stage)
 }
 
 func (b *progressBar) clear() {

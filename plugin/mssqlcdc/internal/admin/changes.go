@@ -36,6 +36,9 @@ func (in Inspector) Changes(ctx context.Context, tables []string, from, to timel
 	}
 	client, done := in.connect(ctx)
 	defer done()
+	if err := in.requireExclusions(ctx, client); err != nil {
+		return err
+	}
 
 	// Each round reads up to where a table moves on to its newer instance.
 	var state checkpoint.State
@@ -58,6 +61,17 @@ func (in Inspector) Changes(ctx context.Context, tables []string, from, to timel
 			return nil
 		}
 	}
+}
+
+// requireExclusions refuses a misspelt entry of exclude_columns or row_filters, as a run does: what it was meant to
+// withhold would be printed. That takes a look at all of the pipeline's tables, since the entry may be about any of them.
+func (in Inspector) requireExclusions(ctx context.Context, client *sqlserver.Client) error {
+	if !in.Policy.Selector.Withholds() {
+		return nil
+	}
+	in.Policy.StartFrom, in.Policy.StopAt = timeline.Bound{}, timeline.Bound{}
+	v, err := look(ctx, client, checkpoint.State{}, in.Policy)
+	return cmp.Or(err, v.plan.ColumnsErr)
 }
 
 // requireChanges leaves out the plan's refusals that concern the pipeline's other tables.

@@ -60,6 +60,8 @@ type Progress struct {
 	Waiting      int64             `json:"changes_waiting"`
 	SecondsLeft  int64             `json:"seconds_to_expiry"`
 	SnapshotRows *SnapshotProgress `json:"snapshot,omitempty"`
+	// Reloads counts the requests to send rows again that no reader has taken yet.
+	Reloads int `json:"reloads_waiting,omitempty"`
 	// Rate is set by StatusAfter.
 	Rate *float64 `json:"rows_per_second,omitempty"`
 
@@ -135,6 +137,11 @@ func (in Inspector) status(ctx context.Context, earlier Status, destinations []l
 			return err
 		}
 		status.Tables[i].Progress = progress
+		for _, request := range in.Policy.Requests {
+			if request.IsFor(t.Was.Identity) {
+				progress.Reloads++
+			}
+		}
 		progress.Rate, err = v.rateOf(ctx, t, progress, before[t.Name()], status.At.Sub(earlier.At))
 		return err
 	})

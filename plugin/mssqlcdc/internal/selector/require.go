@@ -40,6 +40,9 @@ func (s *Selector) RequireColumns(sources []*sqlserver.Source, absent []checkpoi
 		s.filters.require("row_filters", "conditions", func(a, b string) bool { return a == b }, sources, absent))
 }
 
+// Withholds reports whether the config keeps any column or row from being read.
+func (s *Selector) Withholds() bool { return len(s.columns) > 0 || len(s.filters) > 0 }
+
 // ExplainUnmatched gives the error for an entry of capture_instances that matches nothing.
 func ExplainUnmatched(entry string, all []sqlserver.Instance, db sqlserver.Database) error {
 	return stop.Faultf("capture_instances: %q matches no capture instance that %s may read in the database %q (%s). "+

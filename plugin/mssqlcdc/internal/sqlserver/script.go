@@ -128,6 +128,9 @@ func (s Setup) writeDatabase(w *scriptWriter, db DatabaseSetup) error {
 		w.comment("manage_instances needs db_owner, which can read and change everything in the database.")
 		w.statement("ALTER ROLE db_owner ADD MEMBER %s;", QuoteName(s.User))
 	}
+	if !s.NeedsOwner && !s.IsAdministrator {
+		w.comment("Optional, so that verify answers quickly on a quiet database: GRANT VIEW DATABASE STATE TO %s;", QuoteName(s.User))
+	}
 	enable := "EXEC sys.sp_cdc_enable_db;"
 	if s.Hosting == RDS {
 		enable = "EXEC msdb.dbo.rds_cdc_enable_db " + QuoteText(db.Name) + ";"
