@@ -85,7 +85,10 @@ func TestDocumentedRuleKeepsEqualRowsWithoutAKey(t *testing.T) {
 
 	counts := map[string]int{}
 	for _, m := range withoutRepeats(consumer.received) {
-		if m.Before != nil {
+		// A change in the very millisecond in which the snapshot ends is counted again.
+		if m.AllCopies {
+			counts[string(m.Before)] = 0
+		} else if m.Before != nil {
 			counts[string(m.Before)]--
 		}
 		if m.After != nil {
