@@ -17,6 +17,7 @@ type Message struct {
 	Key        json.RawMessage `json:"key"`
 	Before     json.RawMessage `json:"before"`
 	After      json.RawMessage `json:"after"`
+	AllCopies  bool            `json:"all_copies"`
 	Changed    []string        `json:"changed"`
 
 	Body string            `json:"-"`
