@@ -122,3 +122,20 @@ func TestBatchHoldsNoPartOfATransactionThatFitsOne(t *testing.T) {
 		}
 	})
 }
+
+func TestEachDatabaseCountsItsOwnTransactions(t *testing.T) {
+	t.Parallel()
+	s := serverWith(t, harness.Function)
+	sizes := map[string]int{"tenant_a": 5, "tenant_b": 3}
+	for name, rows := range sizes {
+		addTenant(s, name, 0).InsertRange("t", 1, rows, rows)
+	}
+	byDatabase := map[string][]message{}
+	for _, m := range s.Pipeline(allTenants).With(withTransactions).With(batchesOf(2)).Drain() {
+		byDatabase[m.Meta["database"]] = append(byDatabase[m.Meta["database"]], m)
+	}
+	for name, rows := range sizes {
+		commit := fmt.Sprintf(`commit %d ["dbo.t"][%[1]d]`, rows)
+		assert.Equal(t, slices.Concat([]string{"begin"}, slices.Repeat([]string{"insert t"}, rows), []string{commit}), outline(byDatabase[name]))
+	}
+}

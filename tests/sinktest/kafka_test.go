@@ -18,7 +18,7 @@ import (
 
 func TestKafka(t *testing.T) {
 	t.Parallel()
-	Run(t, Subject{Output: "cdc_kafka", Start: startCluster})
+	Run(t, Subject{Output: "cdc_kafka", WritesTransactions: true, Start: startCluster})
 }
 
 func startCluster(t *testing.T) Target {

@@ -26,6 +26,8 @@ type Subject struct {
 	IsReplica bool
 	// DropsNotices is for one that has every row's message, and no others.
 	DropsNotices bool
+	// WritesTransactions is for one that has a place for begin and commit notices. Any other passes over them.
+	WritesTransactions bool
 	// HasOwners tells that it refuses a second pipeline, and KeepsReceipts that it is a link.Destination.
 	HasOwners, KeepsReceipts bool
 }

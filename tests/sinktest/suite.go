@@ -28,6 +28,7 @@ func Run(t *testing.T, subject Subject) {
 		"what a processor failed on is not written":  testFailedProcessor,
 		"a refusal names its table and no value":     testRefusal,
 		"notices pass":                               testNotices,
+		"begins and commits disturb no row":          testTransactions,
 		"odd names stay apart":                       testOddNames,
 		"a wrong config is refused without a secret": testMisconfigured,
 		"a message needs no link to its input":       testWithoutInput,
