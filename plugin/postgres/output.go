@@ -80,7 +80,7 @@ type record struct {
 	// sequence is for the messages of `input`.
 	sequence sink.Sequence
 	input    link.Input
-	masks    maskRecord
+	masks    sink.KeyMasks
 	// overlaps tells that the last rows that looked new were there already, as when a table is snapshotted again.
 	overlaps bool
 	// rekeyed tells that the table has followed a change of the source's key.

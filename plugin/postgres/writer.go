@@ -245,7 +245,7 @@ func (w *tableWriter) takes(r *row) (bool, error) {
 	case r.predatesKey:
 		return false, w.passOverNullKey(r)
 	default:
-		err = w.record.masks.check(r)
+		err = w.record.masks.Check(r.op, r.masked)
 	}
 	if err != nil {
 		return false, sink.Refuse(w.source, r.position, err)
@@ -263,19 +263,6 @@ func (w *tableWriter) passOverNullKey(r *row) error {
 			"Run connect mssql-cdc reset --to snapshot to go on behind it"))
 	}
 	w.tx.output.warnOnce(fmt.Sprintf("%s: passing over changes with a null key, from before the table had that key. The snapshot brings their rows to %s.", w.source, w.table.name))
-	return nil
-}
-
-// maskRecord tells whether any new row's key has differed from its key object, and whether any has not.
-type maskRecord struct{ masked, unmasked bool }
-
-// check catches a mapping that masks the key in new rows but not in old ones, whose deletes would silently find nothing.
-func (m *maskRecord) check(r *row) error {
-	if r.op != change.Delete {
-		m.masked, m.unmasked = m.masked || r.masked, m.unmasked || !r.masked
-	} else if m.masked != m.unmasked && r.masked != m.masked {
-		return errors.New("the mapping changes the key of a delete differently from that of other rows; change it alike in key, before and after")
-	}
 	return nil
 }
 
