@@ -23,6 +23,7 @@ const shutdownTime = 5 * time.Second
 func main() { os.Exit(run()) }
 
 func run() int {
+	paceCollector()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 
