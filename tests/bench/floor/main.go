@@ -16,7 +16,7 @@ func main() {
 	if len(os.Args) != 3 {
 		log.Fatal("usage: floor CONNECTION_STRING QUERY")
 	}
-	debug.SetGCPercent(1600) // a collection for each 64 MB, as in connect
+	debug.SetGCPercent(1600) // a collection for each 64 MB, which is no more often than in connect
 	db, err := sql.Open("sqlserver", os.Args[1])
 	if err != nil {
 		log.Fatal(err)

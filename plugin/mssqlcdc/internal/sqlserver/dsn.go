@@ -31,6 +31,8 @@ func parseDSN(dsn string) (given parameters, unknown int, err error) {
 func withDefaults(given map[string]string) map[string]string {
 	// Left alone, the driver sends rows in clear text and trusts any certificate.
 	settings := map[string]string{msdsn.Encrypt: "true", msdsn.AppName: "mssql_cdc"}
+	// This is the size that Microsoft's own drivers ask for. Ours would ask for half, and the server's memory is best at up to 8,060.
+	settings[msdsn.PacketSize] = "8000"
 	maps.Copy(settings, given)
 	delete(settings, msdsn.ConnectionTimeout) // the dialer keeps its own time
 	return settings

@@ -102,7 +102,14 @@ func (c Column) chooseSelection(live liveColumn) selection {
 }
 
 // expressions returns what to select for the column.
-func (c Column) expressions() []string { return c.expressionsOf("c") }
+func (c Column) expressions() []string {
+	list := c.expressionsOf("c")
+	if c.selection == asSplitText || c.selection == asSplitBinary {
+		// The driver reads an image into a buffer of its size. For a (max) type it takes three times that.
+		list[1] = "CAST(" + list[1] + " AS image)"
+	}
+	return list
+}
 
 func (c Column) expressionsOf(alias string) []string {
 	name := alias + "." + QuoteName(c.Name)
