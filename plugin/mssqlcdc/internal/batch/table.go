@@ -48,13 +48,17 @@ func (t *Table) Needs(from lsn.LSN) lsn.LSN { return lsn.Max(from, t.Start.Needs
 const firstRowBytes = 512
 
 // RowSize estimates what one row takes as a message. It is safe for concurrent use.
-type RowSize struct{ bytes atomic.Int64 }
+type RowSize struct{ bytes, rows atomic.Int64 }
 
 // Estimate is never 0.
 func (r *RowSize) Estimate() int { return int(cmp.Or(r.bytes.Load(), firstRowBytes)) }
 
+// LastRows returns how many rows the last read had, which the next is likely to have too.
+func (r *RowSize) LastRows() int { return int(r.rows.Load()) }
+
 // Observe takes the outcome of a read.
 func (r *RowSize) Observe(bytes, rows int) {
+	r.rows.Store(int64(rows))
 	if rows > 0 {
 		r.bytes.Store(int64(bytes / rows))
 	}

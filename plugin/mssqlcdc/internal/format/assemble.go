@@ -74,6 +74,8 @@ type Assembler struct {
 	timeOf   TimeOf
 	commit   *Commit
 	commitAt lsn.LSN
+	// commits are cut from a block, since a read of one-row transactions has thousands.
+	commits []Commit
 
 	// old is an update's first row, which waits for its second at oldAt.
 	old   []driver.Value
@@ -159,7 +161,7 @@ func (a *Assembler) net(row *sqlserver.Row) (*Change, error) {
 // startInSnapshot starts a change that no transaction made, and that so has no commit time.
 func (a *Assembler) startInSnapshot(op change.Op, position lsn.Position) *Change {
 	if a.commit == nil || position.LSN != a.commitAt {
-		a.commit, a.commitAt = a.table.newCommit(position.LSN, time.Time{}), position.LSN
+		a.setCommit(position.LSN, time.Time{})
 	}
 	return a.start(op, position)
 }
@@ -177,8 +179,17 @@ func (a *Assembler) enter(row *sqlserver.Row) error {
 		return nil
 	}
 	committed, err := a.timeOf(row)
-	a.commit, a.commitAt = a.table.newCommit(row.Position.LSN, committed), row.Position.LSN
+	a.setCommit(row.Position.LSN, committed)
 	return err
+}
+
+func (a *Assembler) setCommit(at lsn.LSN, committed time.Time) {
+	const largestBlock = 64
+	if len(a.commits) == cap(a.commits) {
+		a.commits = make([]Commit, 0, min(2*len(a.commits)+1, largestBlock))
+	}
+	a.commits = append(a.commits, a.table.commitOf(at, committed))
+	a.commit, a.commitAt = &a.commits[len(a.commits)-1], at
 }
 
 func (a *Assembler) update(row *sqlserver.Row, oldAt lsn.Position) ([]Change, error) {

@@ -40,15 +40,15 @@ type Commit struct {
 	nanosLength uint8
 }
 
-func (t *Table) newCommit(at lsn.LSN, when time.Time) *Commit {
-	var buffer [48]byte
+func (t *Table) commitOf(at lsn.LSN, when time.Time) Commit {
+	var buffer [64]byte
 	text := at.Append(buffer[:0])
 	split := len(text)
 	if !when.IsZero() {
 		text = append(appendDateTime(text, when.UTC(), 3), 'Z')
 	}
 	both := string(text)
-	commit := &Commit{Time: when, LSNText: both[:split], TimeText: both[split:]}
+	commit := Commit{Time: when, LSNText: both[:split], TimeText: both[split:]}
 	if t.isDebezium() {
 		commit.nanosLength = uint8(len(nanosOf(commit.nanos[:0], when)))
 	}

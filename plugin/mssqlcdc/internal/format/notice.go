@@ -43,5 +43,5 @@ func (t *Table) Schema(position lsn.Position) Message {
 
 // Heartbeat returns the notice that every change up to a commit has been sent.
 func (t *Table) Heartbeat(at lsn.LSN, committed time.Time) Message {
-	return t.notice(change.Heartbeat, t.newCommit(at, committed), lsn.After(at), nil)
+	return t.notice(change.Heartbeat, new(t.commitOf(at, committed)), lsn.After(at), nil)
 }

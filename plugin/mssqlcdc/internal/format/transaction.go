@@ -42,7 +42,7 @@ func (x *Transaction) Start(first *Message) {
 // ResumeTransaction returns one whose Begin an earlier session has sent, with nothing counted yet.
 func (t *Table) ResumeTransaction(at lsn.LSN, committed time.Time) *Transaction {
 	x := new(Transaction)
-	x.Start(&Message{Table: t, Position: lsn.Before(at), Commit: t.newCommit(at, committed)})
+	x.Start(&Message{Table: t, Position: lsn.Before(at), Commit: new(t.commitOf(at, committed))})
 	return x
 }
 

@@ -98,10 +98,26 @@ func limited[T string | []byte](appendValue func([]byte, T) []byte, maxBytes int
 			return dst, sqlserver.ErrSchemaChanged
 		case len(value) > maxBytes:
 			return dst, errTooLarge
+		case len(value) > lastChunk:
+			return appendLong(dst, value, appendValue), nil
 		default:
 			return appendValue(dst, value), nil
 		}
 	}
+}
+
+// appendLong makes room once. A buffer that grows as it goes would leave several copies of a 100 MB value to the collector.
+func appendLong[T string | []byte](dst []byte, value T, appendValue func([]byte, T) []byte) []byte {
+	// laterFields keeps the rest of the message from causing another copy.
+	const piece, laterFields = 6 << 10, 32 << 10
+	// The size is that of the pieces, each encoded into the same small buffer. A cut can hide the escapes of one character.
+	var scratch []byte
+	size := len(dst) + laterFields
+	for start := 0; start < len(value); start += piece {
+		scratch = appendValue(scratch[:0], value[start:min(start+piece, len(value))])
+		size += len(scratch) + len(`\uD83D\uDE00`)
+	}
+	return appendValue(append(make([]byte, 0, size), dst...), value)
 }
 
 func guidEncoder(digits *hexDigits) valueEncoder {

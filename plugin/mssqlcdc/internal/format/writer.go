@@ -25,6 +25,7 @@ type Writer struct {
 
 	table     *Table
 	assembler *Assembler
+	expected  int
 	// half is one of the two messages of a split update. As a variable it would be allocated for each.
 	half Change
 
@@ -113,6 +114,21 @@ func (w *Writer) writeHalves(update *Change) error {
 	return w.write(&w.half)
 }
 
+// Expect tells how many messages are likely to come, so that their list need not be copied as it grows.
+func (w *Writer) Expect(messages int) { w.expected = messages + messages/8 }
+
+// fewMessages is where a read no longer looks like that of an idle table.
+const fewMessages = 16
+
+// growMessages at least doubles the list. append adds only a quarter to a long one, which allocates five times its size in all.
+func (w *Writer) growMessages() {
+	size := 2 * len(w.Messages)
+	if len(w.Messages) >= fewMessages {
+		size = max(size, w.expected)
+	}
+	w.Messages = append(make([]Message, 0, max(size, 2)), w.Messages...)
+}
+
 func (w *Writer) write(c *Change) (err error) {
 	if cap(w.free) <= min(2*w.recent, lastChunk/2) {
 		w.free = make([]byte, 0, w.chunk)
@@ -139,8 +155,7 @@ func (w *Writer) write(c *Change) (err error) {
 		body, end = slices.Grow(body, w.room), end+w.room
 	}
 	if len(w.Messages) == cap(w.Messages) {
-		// append grows a long list by only a quarter, which allocates five times its size in all.
-		w.Messages = slices.Grow(w.Messages, len(w.Messages))
+		w.growMessages()
 	}
 	// Clipping keeps a consumer's append out of the next message.
 	w.Messages = append(w.Messages, Message{Table: t, Commit: c.Commit, Op: c.Op, Position: c.Position, AllCopies: c.allCopies, Key: key, Body: body[:len(body):end]})

@@ -114,6 +114,7 @@ func (s *Loader) readChunk(ctx context.Context, c chunk, at, reached lsn.LSN) ba
 	l := c.load
 	position := lsn.Snapshot(lsnAt(l.table, at), l.found.Number)
 	writer := l.encoder.NewWriter(nil)
+	writer.Expect(max(c.paid, l.rowSize.LastRows()))
 	read := make(chan error, 1)
 	// unread is set, before read is sent, if the chunk has ended early because its rows are far larger than the estimate.
 	var unread *keyrange.Range
