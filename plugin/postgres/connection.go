@@ -47,7 +47,7 @@ func newPool(dsn string) (*pgxpool.Pool, error) {
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
 	conn.RuntimeParams["client_encoding"] = "UTF8"
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "mssql_cdc")
-	// Prepared statements would go stale as tables change, and some poolers lack them.
+	// A statement is prepared only where that is safe: see prepared.
 	conn.DefaultQueryExecMode = pgx.QueryExecModeExec
 	dial := conn.DialFunc
 	conn.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -60,7 +61,7 @@ func (c *copyText) end() {
 }
 
 // copyChunk is about how many bytes are sent at once.
-const copyChunk = 16 << 10
+const copyChunk = 48 << 10
 
 func (c *copyText) Read(p []byte) (int, error) {
 	if c.sent == len(c.buffer) {
@@ -82,11 +83,32 @@ func (c *copyText) fill() {
 		if c.ended = r == nil; c.ended {
 			return
 		}
-		for i := range c.bindings {
-			c.buffer = append(appendCopyText(c.buffer, c.bindings[i].text(r)), '\t')
-		}
-		c.buffer[len(c.buffer)-1] = '\n'
+		c.buffer = appendCopyLine(c.buffer, c.bindings, r)
 	}
+}
+
+// appendCopyLine first writes the values as they are. Few need an escape, and searching a whole line for that is much faster than testing each byte.
+func appendCopyLine(dst []byte, bindings []binding, r *row) []byte {
+	start, nulls := len(dst), 0
+	for i := range bindings {
+		value := bindings[i].text(r)
+		if !value.Valid {
+			value.String = `\N`
+			nulls++
+		}
+		dst = append(append(dst, value.String...), '\t')
+	}
+	line := dst[start:]
+	isPlain := bytes.Count(line, []byte{'\t'}) == len(bindings) && bytes.Count(line, []byte{'\\'}) == nulls &&
+		bytes.IndexByte(line, '\n') < 0 && bytes.IndexByte(line, '\r') < 0
+	if !isPlain {
+		dst = dst[:start]
+		for i := range bindings {
+			dst = append(appendCopyText(dst, bindings[i].text(r)), '\t')
+		}
+	}
+	dst[len(dst)-1] = '\n'
+	return dst
 }
 
 var copyEscapes = [256]byte{'\\': '\\', '\t': 't', '\n': 'n', '\r': 'r'}

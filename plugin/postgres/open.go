@@ -81,10 +81,10 @@ func (t *transaction) read(ctx context.Context, o *opening) error {
 	if len(tables) > 0 {
 		// Any write takes this lock. Taken now, it keeps a TRUNCATE or a DROP from coming between the receipt and the rows.
 		t.queued.Queue("LOCK TABLE ONLY " + strings.Join(tables, ", ONLY ") + " IN ROW EXCLUSIVE MODE")
-		t.queued.Queue("SELECT oid, row_security_active(oid), "+tableVersion+" FROM unnest($1::oid[]) c (oid)", oids).Query(o.readTables)
+		t.queued.Queue("SELECT oid, row_security_active(oid), "+tableVersion+" FROM unnest("+ofAnyLength("$1::oid[]")+") c (oid)", oids).Query(o.readTables)
 	}
 	t.queueReceipts(o)
-	if err := t.send(ctx); err != nil {
+	if err := t.sendAndPrepare(ctx); err != nil {
 		return err
 	}
 

@@ -23,21 +23,30 @@ type outcome func(rows int, err error)
 
 // add takes a statement, which goes with the next push.
 func (p *pipeline) add(ctx context.Context, statement string, arguments [][]byte, formats []int16, done outcome) {
+	p.expect(ctx, done).SendQueryParams(statement, arguments, nil, formats, nil)
+}
+
+// addPlain is add for arguments that are Go values. `described` is nil unless the statement has been prepared.
+func (p *pipeline) addPlain(ctx context.Context, statement string, described *pgconn.StatementDescription, arguments []any, done outcome) error {
+	var encoded pgx.ExtendedQueryBuilder
+	if err := encoded.Build(p.conn.TypeMap(), described, arguments); err != nil {
+		return err
+	}
+	if described == nil {
+		p.add(ctx, statement, encoded.ParamValues, encoded.ParamFormats, done)
+	} else {
+		p.expect(ctx, done).SendQueryPrepared(described.Name, encoded.ParamValues, encoded.ParamFormats, nil)
+	}
+	return nil
+}
+
+// expect returns where to put one statement.
+func (p *pipeline) expect(ctx context.Context, done outcome) *pgconn.Pipeline {
 	if p.open == nil {
 		p.open = p.conn.PgConn().StartPipeline(ctx)
 	}
-	p.open.SendQueryParams(statement, arguments, nil, formats, nil)
 	p.outcomes, p.unsent = append(p.outcomes, done), true
-}
-
-// addPlain is add for arguments that are Go values.
-func (p *pipeline) addPlain(ctx context.Context, statement string, arguments []any, done outcome) error {
-	var encoded pgx.ExtendedQueryBuilder
-	if err := encoded.Build(p.conn.TypeMap(), nil, arguments); err != nil {
-		return err
-	}
-	p.add(ctx, statement, encoded.ParamValues, encoded.ParamFormats, done)
-	return nil
+	return p.open
 }
 
 // push sends what has been added. It ends with a Sync, which commits nothing behind a BEGIN,

@@ -65,6 +65,11 @@ func TestRoundTripsOfABatch(t *testing.T) {
 		model[id] = 0
 	}
 
+	// The first batches of a connection also prepare statements.
+	for _, op := range []change.Op{change.Insert, change.Update, change.Delete} {
+		s.write(src.row(op, -1, `"v":1`))
+	}
+
 	random := rand.New(rand.NewPCG(1, 2))
 	var mixed service.MessageBatch
 	for n := range 10_000 {
@@ -99,14 +104,16 @@ func TestRoundTripsOfABatch(t *testing.T) {
 
 func TestManyTablesShareTheirRoundTrips(t *testing.T) {
 	s := newLinkedRig(t, "")
-	var first, second service.MessageBatch
+	var first, second, third service.MessageBatch
 	for i := range 20 {
 		src := newSource(fmt.Sprint("t", i), intType, intType)
 		first = append(first, src.row(change.Insert, 1, `"v":1`))
-		second = append(second, src.row(change.Update, 1, `"v":2`), src.row(change.Insert, 2, `"v":3`))
+		second = append(second, src.row(change.Update, 1, `"v":0`))
+		third = append(third, src.row(change.Update, 1, `"v":2`), src.row(change.Insert, 2, `"v":3`))
 	}
 	s.write(first...)
-	assert.Equal(t, 2, s.roundTrips(second...))
+	s.write(second...)
+	assert.Equal(t, 2, s.roundTrips(third...))
 	assert.Equal(t, []string{"1|2", "2|3"}, s.Rows("SELECT id, v FROM dbo.t19 ORDER BY id"))
 }
 
@@ -134,4 +141,51 @@ func TestTableWithARule(t *testing.T) {
 	s.write(src.row(change.Update, 1, `"v":2`), src.row(change.Update, 2, `"v":3`))
 	assert.Equal(t, []string{"1|2", "2|3"}, s.Rows("SELECT id, v FROM dbo.t ORDER BY id"))
 	assert.Equal(t, []string{"2"}, s.Rows("SELECT v FROM audit"))
+}
+
+func TestStatementsAboutReceiptsAreNotPlannedForEachBatch(t *testing.T) {
+	s := newLinkedRig(t, "")
+	src := newSource("t", intType, intType)
+	for id := range 20 {
+		s.write(src.row(change.Insert, id, `"v":1`))
+	}
+	var kept, replanned int
+	require.NoError(t, s.output.destination.pool.QueryRow(t.Context(),
+		"SELECT count(*) FILTER (WHERE generic_plans > 0), count(*) FILTER (WHERE custom_plans > 5) FROM pg_prepared_statements").Scan(&kept, &replanned))
+	assert.Equal(t, 5, kept)
+	assert.Zero(t, replanned)
+}
+
+func TestNothingIsPreparedBehindAPooler(t *testing.T) {
+	s := newLinkedRig(t, "")
+	pool := s.output.destination.pool
+	for _, conn := range pool.AcquireAllIdle(t.Context()) {
+		preparedOn(conn.Conn(), conn.Conn().PgConn().PID()+1)
+		conn.Release()
+	}
+	src := newSource("t", intType, intType)
+	for _, op := range []change.Op{change.Insert, change.Delete, change.Insert, change.Update} {
+		s.write(src.row(op, 1, fmt.Sprint(`"v":`, src.position)))
+	}
+	assert.Equal(t, []string{"1|3"}, s.Rows("SELECT id, v FROM dbo.t"))
+	assert.Equal(t, s.input.confirmed, s.receipts())
+	var count int
+	require.NoError(t, pool.QueryRow(t.Context(), "SELECT count(*) FROM pg_prepared_statements").Scan(&count))
+	assert.Zero(t, count)
+}
+
+func TestCopyEscapesEachCharacterThatItMust(t *testing.T) {
+	s := newLinkedRig(t, "")
+	src := newSource("t", intType, nameType, intType)
+	texts := []string{"plain", "a\tb", "a\nb", "a\rb", `a\b`, `\N`, `\.`}
+	var batch service.MessageBatch
+	var want []string
+	for id := range copyRows {
+		text := texts[id%len(texts)]
+		batch, want = append(batch, src.row(change.Insert, id, fmt.Sprintf(`"v":%q,"w":null`, text))), append(want, text+"|NULL")
+	}
+	s.write(batch...)
+	assert.Equal(t, want, s.Rows("SELECT v, w FROM dbo.t ORDER BY id"))
+	assert.Equal(t, []string{"1"}, s.Rows("SELECT count(DISTINCT xmin::text) FROM dbo.t WHERE xmin::text <> (SELECT xmin::text FROM dbo._cdc_receipts)"),
+		"a COPY wrote them, behind its savepoint")
 }

@@ -97,10 +97,11 @@ func queueReceiptsOf(batch *pgx.Batch, shares []share, merged bool, found map[ta
 		}
 	}
 	if merged {
-		queueReceipts(batch, shares[0].name.schema, keep, "WHERE (table_name, source_database) IN (SELECT * FROM unnest($2::text[], $3::text[])) ORDER BY 1 "+locking, tables, databases)
+		wanted := "SELECT * FROM unnest(" + ofAnyLength("$2::text[]") + ", " + ofAnyLength("$3::text[]") + ")"
+		queueReceipts(batch, shares[0].name.schema, keep, "WHERE (table_name, source_database) IN ("+wanted+") ORDER BY 1 "+locking, tables, databases)
 		return
 	}
-	queueReceipts(batch, shares[0].name.schema, keep, "WHERE table_name = ANY ($2) ORDER BY 1 "+locking, tables)
+	queueReceipts(batch, shares[0].name.schema, keep, "WHERE table_name = ANY ("+ofAnyLength("$2::text[]")+"::text[]) ORDER BY 1 "+locking, tables)
 }
 
 const (

@@ -18,7 +18,7 @@ import (
 //   - The low page cost keeps the planner from scanning a large table for a thousand keys. Compiling would cost more than a batch.
 //   - A sweep takes as long as it takes; cut short, it would fail for ever.
 //   - The idle timeout frees the locks of a process that froze in mid-batch for the one that takes over.
-const prepareSession = `SELECT now(), current_setting('server_encoding'), pg_advisory_xact_lock($1::int4, $2::int4), concat(
+const prepareSession = `SELECT now(), pg_backend_pid(), current_setting('server_encoding'), pg_advisory_xact_lock($1::int4, $2::int4), concat(
 	CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END,
 	set_config('TimeZone', 'UTC', true), set_config('DateStyle', 'ISO', true), set_config('random_page_cost', '0.1', true), set_config('jit', 'off', true),
 	set_config('statement_timeout', '0', true), set_config('idle_in_transaction_session_timeout', '1min', true),
@@ -44,8 +44,9 @@ type transaction struct {
 	queued pgx.Batch
 	// arrays is the memory of the last rowSet.
 	arrays []byte
-	// started is by the server's clock, and encoding is the database's.
+	// started is by the server's clock, process is the server's, and encoding is the database's.
 	started  time.Time
+	process  uint32
 	encoding string
 
 	// writers has one for each of the part's routes.
@@ -95,7 +96,7 @@ func (t *transaction) queueBegin(token [2]int32) {
 	t.queued.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
 	t.queued.Queue(t.constraintTiming())
 	t.queued.Queue(prepareSession, token[0], token[1]).QueryRow(func(row pgx.Row) error {
-		return row.Scan(&t.started, &t.encoding, nil, nil)
+		return row.Scan(&t.started, &t.process, &t.encoding, nil, nil)
 	})
 }
 
@@ -228,7 +229,11 @@ func (t *transaction) storeAndCommit(ctx context.Context) error {
 			continue
 		}
 		statement, arguments := w.nextReceipt(t.held.highestSerial(w.receipt.source))
-		if err := t.pipeline.addPlain(ctx, statement, arguments, unheeded); err != nil {
+		described, err := t.prepare(ctx, statement)
+		if err == nil {
+			err = t.pipeline.addPlain(ctx, statement, described, arguments, unheeded)
+		}
+		if err != nil {
 			return err
 		}
 		t.held.put(w.receipt)

@@ -64,6 +64,10 @@ func (t columnType) holds(v change.Value, key bool) bool {
 	case booleans:
 		return v.Form() == change.Bool
 	case integers:
+		// Each byte holds at least two digits.
+		if text := v.String(); v.Form() == change.Number && len(text) <= 2*t.size && leadingDigits(text) == len(text) {
+			return true
+		}
 		_, err := strconv.ParseInt(v.String(), 10, 8*t.size)
 		_, _, plain := digits(v.String())
 		return err == nil && plain || v.Form() == change.Bool
@@ -76,8 +80,8 @@ func (t columnType) holds(v change.Value, key bool) bool {
 	case floats:
 		return v.Form() == change.Number && (t.size == 8 || isReal(v.String()))
 	case dates, timestamps, instants, times:
-		_, fraction, _ := cutFraction(v.String())
-		return t.readsAsTime(v.String()) && (len(strings.TrimRight(fraction, "0")) <= t.scale || t.scale == maxFraction && !key)
+		before, fraction, zone := cutFraction(v.String())
+		return t.readsAsTime(v.String(), before, zone) && (t.scale == maxFraction && !key || len(strings.TrimRight(fraction, "0")) <= t.scale)
 	case texts:
 		return t.size == 0 || len(v.String()) <= t.size || utf8.RuneCountInString(v.String()) <= t.size
 	case binaries:
@@ -118,9 +122,10 @@ func cutFraction(text string) (before, fraction, after string) {
 	return before, rest[:n], rest[n:]
 }
 
-func (t columnType) readsAsTime(text string) bool {
+// readsAsTime also takes what cutFraction finds around the text's fraction.
+func (t columnType) readsAsTime(text, before, zone string) bool {
 	// Each form is completed to RFC 3339, which Go parses much faster than other layouts.
-	switch before, _, zone := cutFraction(text); {
+	switch {
 	case t.family == times:
 		text = "2000-01-01T" + text + "Z"
 	case len(text) == len(time.DateOnly):
