@@ -2,6 +2,7 @@ package s3
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -82,28 +83,16 @@ type parquetFile struct {
 	codec compress.Codec
 	warn  func(string)
 
-	rows    int
-	own     [ownCount][]change.Value
-	columns []*column
-	byName  map[string]*column
+	// rows includes the notices.
+	rows, notices int
+	own           [ownCount]column
+	columns       []*column
+	byName        map[string]*column
 	// lastColumns has the column for each value of lastRow, of which only the names may be used.
 	lastRow     change.Row
 	lastColumns []*column
 	// hasNewRow is false while the file has only deletes and notices, and hasTableNotice while its only notices are heartbeats.
 	hasNewRow, hasTableNotice bool
-}
-
-// column has a cell that is absent, or beyond the end, where a row lacks it.
-type column struct {
-	name  string
-	cells []change.Value
-}
-
-func (c *column) cell(row int) change.Value {
-	if row < len(c.cells) {
-		return c.cells[row]
-	}
-	return change.Value{}
 }
 
 func (f *parquetFile) add(event *change.Event, counts tally, message *service.Message) error {
@@ -117,6 +106,7 @@ func (f *parquetFile) add(event *change.Event, counts tally, message *service.Me
 		if err != nil {
 			return err
 		}
+		f.notices++
 		own[ownBegan], own[ownNotice] = event.Began, string(body)
 		f.hasTableNotice = f.hasTableNotice || event.Op != change.Heartbeat
 	case event.Op != change.Delete:
@@ -125,13 +115,13 @@ func (f *parquetFile) add(event *change.Event, counts tally, message *service.Me
 	if err := f.addCells(event.Row()); err != nil {
 		return err
 	}
-	for i, text := range own {
+	for i, text := range &own {
 		if text != "" {
-			f.own[i] = put(f.own[i], f.rows, change.StringValue(text))
+			f.own[i].put(f.rows, change.StringValue(text))
 		}
 	}
 	if event.AllCopies {
-		f.own[ownAllCopies] = put(f.own[ownAllCopies], f.rows, trueValue)
+		f.own[ownAllCopies].put(f.rows, trueValue)
 	}
 	f.hasNewRow = f.hasNewRow || event.After.Exists()
 	f.rows++
@@ -146,9 +136,11 @@ func (f *parquetFile) addCells(row change.Row) error {
 		}
 		f.lastRow, f.lastColumns = row, columns
 	}
-	for i, value := range row.Values() {
-		c := f.lastColumns[i]
-		c.cells = put(c.cells, f.rows, value)
+	for i, value := range slices.Backward(row.Values()) {
+		// Of two members with one name, the last counts.
+		if c := f.lastColumns[i]; c.rows <= f.rows {
+			c.put(f.rows, value)
+		}
 	}
 	return nil
 }
@@ -174,36 +166,32 @@ func (f *parquetFile) columnsNamed(names []string) ([]*column, error) {
 	return columns, nil
 }
 
-// put sets a cell, and leaves those that it passes over absent.
-func put(cells []change.Value, row int, value change.Value) []change.Value {
-	if row >= cap(cells) {
-		// append grows a long slice by only a quarter, which copies a large batch five times over.
-		cells = slices.Grow(cells, 2*row+1-len(cells))
-	}
-	for len(cells) <= row {
-		cells = append(cells, change.Value{})
-	}
-	cells[row] = value
-	return cells
-}
-
+// encode writes the file again if a column has a value that its type does not hold, which takes a mapping.
+// Trying every value first would convert each twice in every file.
 func (f *parquetFile) encode() ([]byte, error) {
 	columns := f.tableColumns()
 	f.noteAbsent(columns)
 	for i, name := range ownNamesOf(f.table) {
-		ownType, listed := ownTypes[i]
-		if !listed {
-			ownType = columnar.Text
+		f.own[i].name = name
+		if ownType, listed := ownTypes[i]; listed {
+			columns = append(columns, f.own[i].typed(ownType))
+		} else {
+			columns = append(columns, f.own[i].typed())
 		}
-		columns = append(columns, typedColumn{&column{name, f.own[i]}, ownType})
 	}
-	return writeParquet(columns, f.rows, f.codec)
+	for {
+		body, err := writeParquet(columns, f.rows, f.codec)
+		if !errors.Is(err, errRetyped) {
+			f.warnOfText(columns)
+			return body, err
+		}
+	}
 }
 
 // tableColumns returns the declared columns that rows have, in the table's order, and then those from mappings.
-func (f *parquetFile) tableColumns() (columns []typedColumn) {
+func (f *parquetFile) tableColumns() (columns []*typedColumn) {
 	declared := map[string]bool{}
-	for _, d := range f.table.Columns {
+	for i, d := range f.table.Columns {
 		declared[d.Name] = true
 		inKey := slices.Contains(f.table.Key, d.Name)
 		c := f.byName[d.Name]
@@ -213,20 +201,25 @@ func (f *parquetFile) tableColumns() (columns []typedColumn) {
 		if c == nil {
 			continue
 		}
-		typed, fits := c.typed(typeOf(d.Type, inKey))
-		if !fits {
-			f.warn(fmt.Sprintf("%s: after the processors, the column %s holds values that are no %s, so it is text in the Parquet files that have them.", f.table, d.Name, d.Declaration()))
-		}
+		typed := c.typed(typeOf(d.Type, inKey))
+		typed.declared = &f.table.Columns[i]
 		columns = append(columns, typed)
 	}
 	for _, c := range f.columns {
 		// Nulls alone give no type, and a guess would clash with other files.
-		if !declared[c.name] && slices.ContainsFunc(c.cells, change.Value.IsSet) {
-			typed, _ := c.typed(columnar.Boolean, columnar.Bigint, columnar.Double)
-			columns = append(columns, typed)
+		if !declared[c.name] && c.first.IsSet() {
+			columns = append(columns, c.typed(columnar.Boolean, columnar.Bigint, columnar.Double))
 		}
 	}
 	return columns
+}
+
+func (f *parquetFile) warnOfText(columns []*typedColumn) {
+	for _, c := range columns {
+		if c.declared != nil && len(c.types) == 0 {
+			f.warn(fmt.Sprintf("%s: after the processors, the column %s holds values that are no %s, so it is text in the Parquet files that have them.", f.table, c.name, c.declared.Declaration()))
+		}
+	}
 }
 
 // keepsUnseen reports whether the file gets a declared column that none of its rows has. Spark and pyarrow take the
@@ -241,28 +234,23 @@ func (f *parquetFile) keepsUnseen(declared change.Column, inKey bool) bool {
 	return inKey || f.hasTableNotice
 }
 
-// typed takes the first type that holds all of a column's values, or else text.
-func (c *column) typed(types ...columnar.Type) (_ typedColumn, fits bool) {
-	for _, each := range types {
-		if holds(each, c.cells) {
-			return typedColumn{c, each}, true
-		}
-	}
-	return typedColumn{c, columnar.Text}, false
-}
-
 // noteAbsent lists each row's NULLs that only stand for a value which the message lacked.
-func (f *parquetFile) noteAbsent(columns []typedColumn) {
-	absent := map[int][]string{}
-	for _, c := range columns {
-		for row := range f.rows {
-			if c.cell(row).IsAbsent() && !change.Op(f.own[ownOp][row].String()).IsNotice() {
-				absent[row] = append(absent[row], c.name)
+func (f *parquetFile) noteAbsent(columns []*typedColumn) {
+	lacking := slices.DeleteFunc(slices.Clone(columns), func(c *typedColumn) bool { return c.given == f.rows-f.notices })
+	if len(lacking) == 0 {
+		return
+	}
+	var names []string
+	for row := range f.rows {
+		names = names[:0]
+		for _, c := range lacking {
+			if c.cell(row).IsAbsent() {
+				names = append(names, c.name)
 			}
 		}
-	}
-	for row, names := range absent {
-		list, _ := json.Marshal(names) // strings cannot fail
-		f.own[ownAbsent] = put(f.own[ownAbsent], row, change.StringValue(string(list)))
+		if len(names) > 0 && !change.Op(f.own[ownOp].cell(row).String()).IsNotice() {
+			list, _ := json.Marshal(names) // strings cannot fail
+			f.own[ownAbsent].put(row, change.StringValue(string(list)))
+		}
 	}
 }

@@ -173,11 +173,24 @@ func TestRowsOfATableWithoutAKeyHaveStableHashes(t *testing.T) {
 func TestManyPagesInEveryCompression(t *testing.T) {
 	var bodies []string
 	want := []string{"STRING"}
-	for i := range 3 * writeAtOnce {
+	for i := range 3 * blockRows {
 		want = append(want, fmt.Sprint(strings.Repeat("x", 1100), i))
 		bodies = append(bodies, insert(1, fmt.Sprintf(`{"v":%q}`, want[i+1])))
 	}
 	for compression := range parquetCodecs {
 		assert.Equal(t, want, readColumns(t, parquetOf(t, compression, tableOf("t"), bodies...))["v"], compression)
 	}
+}
+
+func TestLateValuesDecideTheirColumnsTypes(t *testing.T) {
+	table := tableOf("t", change.Column{Name: "v", Type: change.Type{Base: "int"}})
+	var bodies []string
+	want := map[string][]string{"v": {"STRING"}, "added": {"DOUBLE"}, "sparse": {"INT(64,true)"}}
+	for i := range 2 * blockRows {
+		bodies = append(bodies, insert(1, fmt.Sprintf(`{"v":%d,"added":%[1]d}`, i/2)))
+		want["v"], want["added"], want["sparse"] = append(want["v"], fmt.Sprint(i/2)), append(want["added"], fmt.Sprint(i/2)), append(want["sparse"], null)
+	}
+	bodies = append(bodies, insert(1, `{"v":"","added":0.5,"sparse":7}`))
+	want["v"], want["added"], want["sparse"] = append(want["v"], ""), append(want["added"], "0.5"), append(want["sparse"], "7")
+	assert.Subset(t, readColumns(t, parquetOf(t, "auto", table, bodies...)), want)
 }

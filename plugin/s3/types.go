@@ -1,20 +1,13 @@
 package s3
 
 import (
-	"slices"
-
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/columnar"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
-func holds(t columnar.Type, cells []change.Value) bool {
-	return t.Node == columnar.Text.Node || !slices.ContainsFunc(cells, func(cell change.Value) bool {
-		if !cell.IsSet() {
-			return false
-		}
-		_, fits := t.Convert(cell)
-		return !fits
-	})
+func holds(t columnar.Type, v change.Value) bool {
+	_, fits := t.Convert(v)
+	return fits
 }
 
 // typeOf returns the Parquet type of a SQL type. A key with a seventh digit of seconds stays

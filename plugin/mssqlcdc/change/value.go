@@ -37,6 +37,9 @@ func NullValue() Value { return Value{form: Null} }
 // StringValue returns a JSON string with the given text.
 func StringValue(text string) Value { return Value{text, String} }
 
+// Value puts a value together again from what its Form and String gave.
+func (f Form) Value(text string) Value { return Value{text, f} }
+
 // ParseValue reads the JSON of one value.
 func ParseValue(json string) (Value, error) {
 	s := scanner{text: json}
