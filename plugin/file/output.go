@@ -65,8 +65,8 @@ func (o *output) Close(context.Context) error   { return nil }
 
 // pendingFile is the lines that a batch has for one file.
 type pendingFile struct {
-	path string
-	text []byte
+	path   string
+	bodies [][]byte
 	// first is the index of the first line's message.
 	first int
 }
@@ -83,14 +83,15 @@ func (o *output) WriteBatch(_ context.Context, batch service.MessageBatch) error
 			taken, refusal = i, sink.RefuseMessage(batch[i], err)
 			break
 		}
-		if byPath[path] == nil {
-			byPath[path] = &pendingFile{path: path, first: i}
-			files = append(files, byPath[path])
+		file := byPath[path]
+		if file == nil {
+			file = &pendingFile{path: path, first: i}
+			byPath[path], files = file, append(files, file)
 		}
-		byPath[path].text = lines.Add(byPath[path].text, body)
+		file.bodies = append(file.bodies, body)
 	}
 	for _, file := range files {
-		if err := lines.Append(file.path, file.text, 0o666); err != nil {
+		if err := lines.Append(file.path, lines.Join(file.bodies), 0o666); err != nil {
 			return sink.RejectFrom(batch, file.first, sink.RefuseMessage(batch[file.first], err))
 		}
 	}

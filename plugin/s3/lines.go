@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
@@ -55,7 +54,7 @@ func gzipped(text []byte) ([]byte, error) {
 
 // linesFile has each message on a line: as it is, and for a table without a key with its tally.
 type linesFile struct {
-	text     []byte
+	bodies   [][]byte
 	compress compressor
 }
 
@@ -67,12 +66,8 @@ func (f *linesFile) add(_ *change.Event, counts tally, message *service.Message)
 	if counts != (tally{}) {
 		body = counts.addTo(body)
 	}
-	if cap(f.text)-len(f.text) <= len(body) {
-		// append grows a long slice by only a quarter, which copies a large batch five times over.
-		f.text = slices.Grow(f.text, len(f.text)+len(body)+1)
-	}
-	f.text = lines.Add(f.text, body)
+	f.bodies = append(f.bodies, body)
 	return nil
 }
 
-func (f *linesFile) encode() ([]byte, error) { return f.compress(f.text) }
+func (f *linesFile) encode() ([]byte, error) { return f.compress(lines.Join(f.bodies)) }

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"time"
+	"unsafe"
 
 	"github.com/google/uuid"
 	"github.com/parquet-go/parquet-go"
@@ -24,7 +25,8 @@ type Type struct {
 // The types that take no arguments.
 var (
 	Text = Type{parquet.String(), "string", func(v change.Value) (parquet.Value, bool) {
-		return parquet.ValueOf(v.String()), true
+		// The writer only reads the bytes. ValueOf would allocate for each string.
+		return parquet.ByteArrayValue(unsafe.Slice(unsafe.StringData(v.String()), len(v.String()))), true
 	}}
 	Boolean = Type{parquet.Leaf(parquet.BooleanType), "boolean", func(v change.Value) (parquet.Value, bool) {
 		b, ok := v.Bool()

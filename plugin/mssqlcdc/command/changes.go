@@ -1,6 +1,7 @@
 package command
 
 import (
+	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -81,23 +82,32 @@ func printLines(w io.Writer, messages []format.Message) error {
 
 // printChanges aligns one batch at a time, so that a long range needs no more memory than a short one.
 func printChanges(w io.Writer, messages []format.Message, withHeading bool) error {
-	aligned := newAligned(w)
+	// The aligner writes each cell and each run of spaces on its own.
+	buffered := bufio.NewWriter(w)
+	aligned := newAligned(buffered)
 	if withHeading && len(messages) > 0 {
 		row(aligned, "COMMITTED (UTC)", "LSN", "TABLE", "CHANGE", "KEY", "VALUES")
 	}
 	var parser change.Parser
+	templates := map[*format.Table]*service.Message{}
 	for _, message := range messages {
-		info, _ := json.Marshal(message.Table.Info) // strings, numbers and booleans cannot fail
-		described := service.NewMessage(message.Body)
-		described.MetaSet(change.MetaTableInfo, string(info))
+		described := templates[message.Table]
+		if described == nil {
+			info, _ := json.Marshal(message.Table.Info) // strings, numbers and booleans cannot fail
+			described = service.NewMessage(nil)
+			described.MetaSet(change.MetaTableInfo, string(info))
+			templates[message.Table] = described
+		}
+		described.SetBytes(message.Body)
+		parser.Reuse()
 		event, err := parser.Parse(described)
 		if err != nil {
 			return err
 		}
-		committed := strings.NewReplacer("T", " ", "Z", "").Replace(event.CommitTime)
+		committed := strings.TrimSuffix(strings.Replace(event.CommitTime, "T", " ", 1), "Z")
 		row(aligned, committed, event.LSN, event.Table.String(), string(event.Op), describeRow(event.Key, change.Row{}, change.Row{}), describeValues(event))
 	}
-	return aligned.Flush()
+	return errors.Join(aligned.Flush(), buffered.Flush())
 }
 
 func describeValues(event change.Event) string {

@@ -24,6 +24,19 @@ func Add(text, message []byte) []byte {
 	return append(append(text, bytes.TrimSuffix(message, []byte{'\n'})...), '\n')
 }
 
+// Join returns the lines of many messages. It knows their size first, since growing a long text copies it five times over.
+func Join(messages [][]byte) []byte {
+	size := len(messages)
+	for _, message := range messages {
+		size += len(message)
+	}
+	text := make([]byte, 0, size)
+	for _, message := range messages {
+		text = Add(text, message)
+	}
+	return text
+}
+
 // appending guards the ends of all files. Two outputs may name the same one, and each cuts off what it could not finish.
 var appending sync.Mutex
 
