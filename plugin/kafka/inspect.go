@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -89,6 +90,9 @@ func (r *recorder) routes(table *change.Table) ([]route, error) {
 	if table.Stream.Format == change.Envelope {
 		routes = append(routes, route{table: table, topic: defaults.notices, notice: true})
 	}
+	if table.Stream.Transactions {
+		routes = append(routes, route{table: table, topic: defaults.transactions, notice: true})
+	}
 	for i, route := range routes {
 		field, template := r.templateFor(route.notice)
 		if template == nil {
@@ -111,11 +115,12 @@ func topicFromTable(template *service.InterpolatedString, table *change.Table) (
 	info, _ := json.Marshal(table) // strings, numbers and booleans cannot fail
 	message := service.NewMessage(nil)
 	message.MetaSet(change.MetaTableInfo, string(info))
+	message.MetaSet(change.MetaDatabase, table.Database)
 	message.MetaSet(change.MetaDatabaseSchema, table.Schema)
 	message.MetaSet(change.MetaTable, table.Name)
 	topic, err := template.TryString(message)
 	// Metadata that the message lacks, such as the operation, reads as null.
-	if err != nil || strings.Count(topic, "null") > strings.Count(strings.ToLower(table.String()), "null") {
+	if err != nil || strings.Count(topic, "null") > strings.Count(strings.ToLower(table.Database+"."+table.String()), "null") {
 		return "", false
 	}
 	return topic, true
@@ -147,23 +152,69 @@ func (o *output) describe(ctx context.Context, routes []route) (map[string]topic
 		return nil, err
 	}
 	createsNone, compacted := o.readConfigs(ctx, metadata)
+	var missing []string
 	for _, topic := range metadata.Topics {
-		if topic.Topic != nil {
-			states[*topic.Topic] = topicState{err: writeError(topic, createsNone), compacted: compacted[*topic.Topic]}
+		switch {
+		case topic.Topic == nil:
+		case topic.ErrorCode == kerr.UnknownTopicOrPartition.Code:
+			missing = append(missing, *topic.Topic)
+		default:
+			states[*topic.Topic] = topicState{err: writeError(topic), compacted: compacted[*topic.Topic]}
 		}
 	}
-	return states, nil
+	uncreatable, err := o.uncreatable(ctx, missing, createsNone)
+	for topic, why := range uncreatable {
+		states[topic] = topicState{err: why}
+	}
+	return states, err
 }
 
-func writeError(topic kmsg.MetadataResponseTopic, createsNone bool) error {
+// uncreatable returns why each of some missing topics would stay so.
+func (o *output) uncreatable(ctx context.Context, missing []string, createsNone bool) (map[string]error, error) {
+	if len(missing) == 0 {
+		return nil, nil
+	}
+	existing, err := lookUp(ctx, o.client, false)
+	if err != nil {
+		return nil, err
+	}
+	taken, reasons := map[string]string{}, map[string]error{}
+	for topic := range existing {
+		taken[folded(topic)] = topic
+	}
+	var free []string
+	for _, topic := range slices.Sorted(slices.Values(missing)) {
+		if other := taken[folded(topic)]; other != "" && other != topic {
+			reasons[topic] = collision(other)
+			continue
+		}
+		taken[folded(topic)], free = topic, append(free, topic)
+	}
+	if !createsNone {
+		return reasons, nil
+	}
+	if !o.topics.create {
+		for _, topic := range free {
+			reasons[topic] = missingTopic(nil)
+		}
+		return reasons, nil
+	}
+	answers, err := kadm.NewClient(o.client).ValidateCreateTopics(ctx, -1, -1, nil, free...)
+	for topic, answer := range answers {
+		if answer.Err != nil {
+			reasons[topic] = missingTopic(answer.Err)
+		}
+	}
+	return reasons, err
+}
+
+func writeError(topic kmsg.MetadataResponseTopic) error {
 	// The operations are bits, and below zero where the broker does not give them.
 	forbidden := topic.AuthorizedOperations > 0 && topic.AuthorizedOperations&(1<<kmsg.ACLOperationWrite) == 0
 	switch {
-	case topic.ErrorCode == kerr.UnknownTopicOrPartition.Code && !createsNone:
-		return nil
 	case topic.ErrorCode == 0 && forbidden:
 		return kerr.TopicAuthorizationFailed
-	case kerr.IsRetriable(kerr.ErrorForCode(topic.ErrorCode)) && topic.ErrorCode != kerr.UnknownTopicOrPartition.Code:
+	case kerr.IsRetriable(kerr.ErrorForCode(topic.ErrorCode)):
 		return nil
 	}
 	return kerr.ErrorForCode(topic.ErrorCode)

@@ -33,15 +33,17 @@ func TestCheckNamesMissingTopicsThatBrokersWillNotCreate(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, kfake.SeedTopics(1, topicOfT), kfake.BrokerConfigs(map[string]string{"auto.create.topics.enable": "false"}))
 	tables := []change.Table{tableOf("t", change.Envelope, "id"), tableOf("u", change.Envelope, "id")}
-	reasons := c.check("", tables...)
+	reasons := c.check("create_topics: false", tables...)
+	assert.Empty(t, c.check("", tables...), "the output would create them")
+	assert.Empty(t, c.PartitionInfos("sqlserver.shop.dbo.u"))
 	require.Len(t, reasons, 2)
 	assert.Regexp(t, `^t: writing to the topic sqlserver.shop.notices: .*create the topic`, reasons[0])
 	assert.Regexp(t, `^u: writing to the topic sqlserver.shop.dbo.u: .*create the topic`, reasons[1])
 
 	flat := tableOf("u", change.FlatRow, "id")
-	assert.Len(t, c.check("topic: x.${! @table }", flat), 1)
-	assert.Empty(t, c.check("topic: x.${! @operation }", flat), "the name is not known before a message")
-	assert.Empty(t, c.check("topic: x.${! this.region }", flat))
+	assert.Len(t, c.check("create_topics: false\ntopic: x.${! @table }", flat), 1)
+	assert.Empty(t, c.check("create_topics: false\ntopic: x.${! @operation }", flat), "the name is not known before a message")
+	assert.Empty(t, c.check("create_topics: false\ntopic: x.${! this.region }", flat))
 }
 
 func TestCheckCreatesNoTopic(t *testing.T) {

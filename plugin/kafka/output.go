@@ -1,8 +1,9 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
-	"math"
+	"slices"
 	"time"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
@@ -10,6 +11,8 @@ import (
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/conf"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
 // mostAtOnce is the most records that are flushed together.
@@ -17,8 +20,20 @@ const mostAtOnce = 1 << 20
 
 // output is called for one batch at a time.
 type output struct {
-	client   *kgo.Client
-	recorder *recorder
+	connection connection
+	// client asks about topics, and writes no records.
+	client          *kgo.Client
+	producerOptions []kgo.Opt
+	timeout         time.Duration
+	exactlyOnce     bool
+	recorder        *recorder
+	topics          *topicSet
+	// transactor is set while an output with exactly_once runs.
+	transactor *transactor
+
+	parser change.Parser
+	// producer is nil after a failure, from which a client does not always recover: it never takes to a topic that was made again.
+	producer *kgo.Client
 	// atOnce falls to 1 on a failure and doubles with each success. The input sends everything behind a
 	// failed record again, so a lasting fault in one topic would otherwise fill the others with copies.
 	atOnce int
@@ -26,38 +41,24 @@ type output struct {
 
 func newOutput(parsed *service.ParsedConfig, log *service.Logger) (*output, error) {
 	fields := conf.NewReader(parsed)
-	recorder := readRecorder(fields)
-	options := readClient(fields, recorder.maxBytes, log)
-	if err := fields.Err(); err != nil {
-		return nil, err
+	o := &output{
+		recorder:    readRecorder(fields),
+		connection:  readConnection(fields, log),
+		timeout:     fields.Duration(time.Second, fieldTimeout),
+		exactlyOnce: fields.Bool(fieldExactlyOnce),
+		topics:      &topicSet{create: fields.Bool(fieldCreateTopics), log: log, ids: map[string]string{}},
+		atOnce:      mostAtOnce,
 	}
-	// Idempotence and acknowledgement by all in-sync replicas are the client's defaults.
-	client, err := kgo.NewClient(append(options,
-		kgo.WithLogger(clientLog{log}),
-		kgo.AllowAutoTopicCreation(),
-		kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(partitioner)),
-		// A failure takes with it all that is buffered for its partition. With nothing
-		// sent before everything is buffered, no record can pass one that failed.
-		kgo.ManualFlushing(),
-		kgo.MaxBufferedRecords(math.MaxInt32),
-		// The default of 5 s would be the wait for a new topic or leader.
-		kgo.MetadataMinAge(250*time.Millisecond),
-	)...)
+	o.producerOptions = producerOptions(codecs[fields.Choice(compressions, fieldCompression)], o.recorder.maxBytes, o.timeout)
+	err := fields.Err()
 	if err != nil {
 		return nil, err
 	}
-	return &output{client: client, recorder: recorder, atOnce: mostAtOnce}, nil
-}
-
-// partitioner hashes keys with murmur2, as Java clients do. Rows without a key stay together, and so in order.
-func partitioner(topic string) func(*kgo.Record, int) int {
-	byKey := kgo.StickyKeyPartitioner(nil).ForTopic(topic)
-	return func(record *kgo.Record, partitions int) int {
-		if record.Key == nil {
-			return 0
-		}
-		return byKey.Partition(record, partitions)
+	if o.client, err = o.connection.newClient(); err != nil {
+		return nil, err
 	}
+	o.topics.client = o.client
+	return o, nil
 }
 
 func (o *output) Connect(ctx context.Context) error {
@@ -68,26 +69,110 @@ func (o *output) Connect(ctx context.Context) error {
 }
 
 func (o *output) Close(context.Context) error {
+	if o.transactor != nil {
+		o.transactor.withdraw()
+	}
+	o.dropProducer()
 	o.client.Close()
 	return nil
 }
 
+func (o *output) dropProducer() {
+	if o.producer != nil {
+		o.producer.Close()
+		o.producer = nil
+	}
+}
+
 // WriteBatch rejects the first message that fails and all behind it, which keeps them in order.
 func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) error {
-	entries, stop, unusable := o.recorder.entries(ctx, batch)
+	if !o.isAdmitted(ctx, batch) {
+		return nil
+	}
+	entries, stop, unusable := o.prepare(ctx, batch)
+	if o.exactlyOnce {
+		// A rejection aborts the transaction, so it must never say that a part has been written.
+		if unusable != nil {
+			return unusable
+		}
+		return o.writeInTransaction(ctx, batch, entries)
+	}
+
 	for len(entries) > 0 {
+		if o.producer == nil {
+			var err error
+			if o.producer, err = o.connection.newClient(o.producerOptions...); err != nil {
+				return err
+			}
+		}
 		run := o.nextRun(entries)
-		if failed, err := o.send(ctx, run); err != nil {
+		if failed, err := o.write(ctx, o.producer, batch, run); err != nil {
 			o.atOnce = 1
-			table, position := sink.Locate(batch[failed.index])
-			return sink.RejectFrom(batch, failed.index, writeFailure(table, position, failed.Topic, err))
+			o.dropProducer()
+			return sink.RejectFrom(batch, failed, err)
 		}
 		o.atOnce, entries = min(2*o.atOnce, mostAtOnce), entries[len(run):]
 	}
 	if unusable != nil {
-		return sink.RejectFrom(batch, stop, messageFailure(batch[stop], unusable))
+		return sink.RejectFrom(batch, stop, unusable)
 	}
 	return nil
+}
+
+// isAdmitted is false for a batch whose input has gone back, and will send it again. One that mixes inputs is written unless all have.
+func (o *output) isAdmitted(ctx context.Context, batch service.MessageBatch) bool {
+	inputs := sink.Inputs(batch)
+	admitted := len(inputs) == 0
+	for _, input := range inputs {
+		logInput, follows := input.(link.LogInput)
+		admitted = !follows || logInput.AdmitTo(ctx, o) || admitted
+	}
+	return admitted
+}
+
+// prepare returns the records of the messages below `stop`, whose topics exist. The message there, if any, cannot be written.
+func (o *output) prepare(ctx context.Context, batch service.MessageBatch) (entries []entry, stop int, unusable error) {
+	entries, stop, err := o.recorder.entries(ctx, batch)
+	if err != nil {
+		unusable = messageFailure(batch[stop], err)
+	}
+	wanted := o.unknownTopics(batch, entries)
+	if len(wanted) == 0 {
+		return entries, stop, unusable
+	}
+	ctx, cancel := context.WithTimeout(ctx, o.timeout)
+	defer cancel()
+	failures, err := o.topics.ensure(ctx, wanted)
+	first := slices.IndexFunc(entries, func(e entry) bool {
+		_, known := o.topics.id(e.Topic)
+		return !known && cmp.Or(failures[e.Topic], err) != nil
+	})
+	if first < 0 {
+		return entries, stop, unusable
+	}
+	failed := &entries[first]
+	table, position := sink.Locate(batch[failed.index])
+	return entries[:first], failed.index, writeFailure(table, position, failed.Topic, cmp.Or(failures[failed.Topic], err))
+}
+
+// unknownTopics returns those that have yet to be looked up, with what they should keep if they are missing.
+func (o *output) unknownTopics(batch service.MessageBatch, entries []entry) map[string]retention {
+	wanted := map[string]retention{}
+	for i := range entries {
+		e := &entries[i]
+		if _, seen := wanted[e.Topic]; seen || i > 0 && e.Topic == entries[i-1].Topic {
+			continue
+		}
+		if _, known := o.topics.id(e.Topic); known {
+			continue
+		}
+		wanted[e.Topic] = keepAll
+		operation, _ := batch[e.index].MetaGet(change.MetaOperation)
+		if table, err := o.parser.Table(batch[e.index]); err == nil {
+			wanted[e.Topic] = o.recorder.retentionOf(table, change.Op(operation))
+		}
+	}
+	return wanted
 }
 
 // nextRun returns the records to flush together. A notice waits for the rows before it, since it speaks of them.
@@ -103,40 +188,19 @@ func (o *output) nextRun(entries []entry) []entry {
 	return entries[:n]
 }
 
-// send returns the first entry that may not have been written, and why.
-func (o *output) send(ctx context.Context, entries []entry) (*entry, error) {
-	// The client calls promises one at a time.
-	failures, waiting, done := map[*kgo.Record]error{}, len(entries), make(chan struct{})
-	promise := func(record *kgo.Record, err error) {
-		if err != nil {
-			failures[record] = err
-		}
-		if waiting--; waiting == 0 {
-			close(done)
-		}
+// write returns the index of the first message that may not have been written, and why.
+func (o *output) write(ctx context.Context, producer *kgo.Client, batch service.MessageBatch, entries []entry) (failed int, _ error) {
+	failures := send(ctx, producer, entries)
+	if len(failures) == 0 {
+		o.reportAppends(batch, entries)
+		return 0, nil
 	}
-	now := time.Now()
-	for i := range entries {
-		entries[i].Timestamp = now
-		o.client.Produce(ctx, &entries[i].Record, promise)
+	first := failures[0]
+	// If the wait was cut short, the client may still be using the records.
+	if ctx.Err() == nil {
+		o.reportLosses(ctx, batch, failures)
+		o.reportAppends(batch, entries[:slices.IndexFunc(entries, func(e entry) bool { return e.index == first.index })])
 	}
-	if err := o.client.Flush(ctx); err != nil {
-		return &entries[0], err
-	}
-	<-done
-	for i := range entries {
-		if err := failures[&entries[i].Record]; err != nil {
-			return &entries[i], err
-		}
-	}
-	return nil, nil
-}
-
-// clientLog passes on the client's warnings, which tell why a write waits.
-type clientLog struct{ log *service.Logger }
-
-func (clientLog) Level() kgo.LogLevel { return kgo.LogLevelWarn }
-
-func (l clientLog) Log(_ kgo.LogLevel, text string, pairs ...any) {
-	l.log.Warnf("Kafka client: %s %v", text, pairs)
+	table, position := sink.Locate(batch[first.index])
+	return first.index, writeFailure(table, position, first.Topic, first.err)
 }

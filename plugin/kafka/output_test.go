@@ -147,10 +147,10 @@ func TestNothingPassesAnOversizedRecord(t *testing.T) {
 	assert.Equal(t, []string{`0 {"id":1}`}, c.written(topicOfT))
 }
 
-func TestMissingTopicDoesNotFillOthersWithCopies(t *testing.T) {
+func TestFailingTopicDoesNotFillOthersWithCopies(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, kfake.SeedTopics(1, topicOfT))
-	out, batch := c.output(""), append(rows("u", 1), rows("t", 2)...)
+	out, batch := c.output("create_topics: false"), append(rows("u", 1), rows("t", 2)...)
 	for range 2 {
 		rejected, err := write(t, out, batch)
 		require.ErrorContains(t, err, "dbo.u: writing to the topic sqlserver.shop.dbo.u: ")
@@ -158,9 +158,15 @@ func TestMissingTopicDoesNotFillOthersWithCopies(t *testing.T) {
 		assert.True(t, sink.RefusalOf(err).Lasting)
 		assert.Equal(t, []int{0, 1}, rejected)
 	}
-	assert.Len(t, c.written(topicOfT), 1)
+	assert.Empty(t, c.written(topicOfT))
 
 	require.NoError(t, c.CreateTopic("sqlserver.shop.dbo.u", 1, nil))
+	c.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: "sqlserver.shop.dbo.u", Err: kerr.TopicAuthorizationFailed, Count: 3})
+	for range 3 {
+		require.ErrorContains(t, out.WriteBatch(t.Context(), batch), "grant the user Write")
+	}
+	assert.Len(t, c.written(topicOfT), 1)
+
 	require.NoError(t, out.WriteBatch(t.Context(), batch))
 	assert.Len(t, c.written("sqlserver.shop.dbo.u"), 1)
 }

@@ -1,55 +1,41 @@
-// Package kafka adds the cdc_kafka output.
+// Package kafka adds the cdc_kafka output and the kafka cache.
 package kafka
 
 import (
-	"errors"
 	"fmt"
-	"strings"
-	"time"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/sasl"
-	"github.com/twmb/franz-go/pkg/sasl/plain"
-	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/conf"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
 const outputName = "cdc_kafka"
 
 const (
-	fieldBrokers         = "brokers"
 	fieldTopic           = "topic"
 	fieldTopicPrefix     = "topic_prefix"
 	fieldNoticesTopic    = "notices_topic"
 	fieldKey             = "key"
 	fieldTombstones      = "tombstones"
 	fieldAllowUnordered  = "allow_unordered"
+	fieldExactlyOnce     = "exactly_once"
+	fieldCreateTopics    = "create_topics"
 	fieldCompression     = "compression"
 	fieldMaxMessageBytes = "max_message_bytes"
 	fieldTimeout         = "timeout"
-	fieldClientID        = "client_id"
-	fieldTLS             = "tls"
-	fieldSASL            = "sasl"
-	fieldMechanism       = "mechanism"
-	fieldUsername        = "username"
-	fieldPassword        = "password"
 )
 
-// The bounds of max_message_bytes, and the least size of a request, which is the brokers' default limit.
+// The bounds of max_message_bytes.
 const (
 	leastMessageBytes = 1 << 10
 	mostMessageBytes  = 512 << 20
-	leastRequestBytes = 100 << 20
 )
 
-var (
-	compressions = []string{"none", "snappy", "lz4", "zstd", "gzip"}
-	mechanisms   = []string{"none", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"}
-)
+var compressions = []string{"none", "snappy", "lz4", "zstd", "gzip"}
 
 var codecs = map[string]kgo.CompressionCodec{
 	"none": kgo.NoCompression(), "snappy": kgo.SnappyCompression(), "lz4": kgo.Lz4Compression(),
@@ -63,6 +49,10 @@ func init() {
 			if err != nil {
 				return nil, service.BatchPolicy{}, 0, err
 			}
+			link.AddLog(resources, out)
+			if out.exactlyOnce {
+				out.offerTransactions(resources)
+			}
 			// A second batch in flight could overtake the first.
 			return sink.Reporting(sink.Name(outputName, resources), out, resources.Logger()), service.BatchPolicy{}, 1, nil
 		})
@@ -75,8 +65,7 @@ func spec() *service.ConfigSpec {
 		Summary("Writes the changes of `mssql_cdc` to Kafka: a topic for each table, keyed by primary key and in order for each key.").
 		Description("It takes the formats `envelope`, `row` and `debezium`. A batch is acknowledged once all in-sync replicas have it.").
 		Fields(
-			service.NewStringListField(fieldBrokers).Example([]string{"kafka-1:9092", "kafka-2:9092"}).
-				Description("Brokers to start from. An entry may hold several, with commas between."),
+			brokersField(),
 			service.NewInterpolatedStringField(fieldTopic).Optional().Example("shop.${! @table }").
 				Description("The topic of a row. The default is `<topic_prefix>.<database>.<schema>.<table>`."),
 			service.NewStringField(fieldTopicPrefix).Optional().
@@ -87,6 +76,10 @@ func spec() *service.ConfigSpec {
 				Description("The key of a row's record. The default is the key columns as JSON. With this set, a message may have any shape."),
 			service.NewBoolField(fieldTombstones).Default(true).
 				Description("Follow a delete with a record that has its key and no value, so that compaction removes the key."),
+			service.NewBoolField(fieldExactlyOnce).Default(false).
+				Description("Commit each batch in one transaction with its checkpoint, so that a `read_committed` consumer sees no repeat. The input needs the `kafka` cache."),
+			service.NewBoolField(fieldCreateTopics).Default(true).
+				Description("Create a missing topic so that it keeps each row's last record for ever. Otherwise, or if the login may not, that is left to the brokers."),
 			service.NewBoolField(fieldAllowUnordered).Default(false).Advanced().
 				Description("Accept an input with `max_in_flight` above 1, whose changes to one key can arrive out of order."),
 			encodingField(),
@@ -97,14 +90,8 @@ func spec() *service.ConfigSpec {
 				Description("The largest record batch, and so the largest record. Keep it within the topics' `max.message.bytes`."),
 			service.NewDurationField(fieldTimeout).Default("30s").Advanced().
 				Description("How long a record waits for a broker before its batch is rejected and sent again. At least `1s`."),
-			service.NewStringField(fieldClientID).Default("mssql_cdc").Advanced().Description("The name that brokers see."),
-			service.NewTLSToggledField(fieldTLS),
-			service.NewObjectField(fieldSASL,
-				service.NewStringEnumField(fieldMechanism, mechanisms...).Default("none").Description("How to log in."),
-				service.NewStringField(fieldUsername).Default("").Description("The user's name."),
-				service.NewStringField(fieldPassword).Default("").Secret().Description("The user's password."),
-			).Description("The login."),
-		)
+		).
+		Fields(connectionFields()...)
 }
 
 func readRecorder(fields *conf.Reader) *recorder {
@@ -134,50 +121,4 @@ func readTopic(fields *conf.Reader, field string) *service.InterpolatedString {
 		fields.Check(fmt.Errorf("%q is not a topic name: %s", name, topicRule), field)
 	}
 	return topic
-}
-
-// readClient returns the client options that the config decides.
-func readClient(fields *conf.Reader, maxBytes int, log *service.Logger) []kgo.Opt {
-	brokers := strings.Fields(strings.ReplaceAll(strings.Join(fields.Strings(fieldBrokers), ","), ",", " "))
-	if len(brokers) == 0 || strings.ContainsAny(strings.Join(brokers, ""), "/@") {
-		fields.Check(errors.New("give at least one broker, as host:port with no scheme or login"), fieldBrokers)
-	}
-	options := []kgo.Opt{
-		kgo.SeedBrokers(brokers...),
-		kgo.ClientID(fields.String(fieldClientID)),
-		kgo.ProducerBatchCompression(codecs[fields.Choice(compressions, fieldCompression)]),
-		kgo.RecordDeliveryTimeout(fields.Duration(time.Second, fieldTimeout)),
-		kgo.ProducerBatchMaxBytes(int32(maxBytes)),
-		kgo.BrokerMaxWriteBytes(int32(max(leastRequestBytes, 2*maxBytes))),
-	}
-	tlsConfig := fields.TLS(fieldTLS)
-	if tlsConfig != nil {
-		options = append(options, kgo.DialTLSConfig(tlsConfig))
-	}
-	if login := readLogin(fields); login != nil {
-		if login.Name() == "PLAIN" && tlsConfig == nil {
-			log.Warn("SASL PLAIN without TLS sends the password in clear text. Set tls.enabled: true.")
-		}
-		options = append(options, kgo.SASL(login))
-	}
-	return options
-}
-
-// readLogin returns nil if there is no login.
-func readLogin(fields *conf.Reader) sasl.Mechanism {
-	mechanism := fields.Choice(mechanisms, fieldSASL, fieldMechanism)
-	user, password := fields.String(fieldSASL, fieldUsername), fields.String(fieldSASL, fieldPassword)
-	complete := user != "" && password != ""
-	switch {
-	case mechanism == "none" && user == "" && password == "":
-		return nil
-	case complete && mechanism == "PLAIN":
-		return plain.Auth{User: user, Pass: password}.AsMechanism()
-	case complete && mechanism == "SCRAM-SHA-256":
-		return scram.Auth{User: user, Pass: password}.AsSha256Mechanism()
-	case complete && mechanism == "SCRAM-SHA-512":
-		return scram.Auth{User: user, Pass: password}.AsSha512Mechanism()
-	}
-	fields.Check(errors.New("a login needs a mechanism (PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512), a username and a password"), fieldSASL)
-	return nil
 }

@@ -20,6 +20,6 @@ func TestTheConfigOverridesWhatAnOutputAsksFor(t *testing.T) {
 	}
 	asked := link.Gathering{Rows: 7, Bytes: 8, Wait: time.Minute}
 	assert.Equal(t, batch.Limits{Rows: 5000, Bytes: 8 << 20}, limits("", link.Gathering{}))
-	assert.Equal(t, batch.Limits(asked), limits("", asked))
+	assert.Equal(t, batch.Limits{Rows: asked.Rows, Bytes: asked.Bytes, Wait: asked.Wait}, limits("", asked))
 	assert.Equal(t, batch.Limits{Rows: 1, Bytes: 8}, limits("batch: {rows: 1, wait: 0s}", asked))
 }

@@ -58,6 +58,8 @@ type input struct {
 	failure error
 	// retried is the last error that was tried again.
 	retried atomic.Pointer[error]
+	// exactlyOnce tells that batches commit with their checkpoints.
+	exactlyOnce atomic.Bool
 	// release gives up the claim on the checkpoint.
 	release func()
 }
@@ -65,7 +67,6 @@ type input struct {
 func newInput(settings settings, resources *service.Resources, log *service.Logger, metrics *metrics) *input {
 	keeper := checkpoint.NewKeeper(settings.store(resources))
 	settings.reader.Server.Observe = metrics.query
-	settings.reader.Batch = func() batch.Limits { return settings.batch.limits(link.GatheringOf(resources)) }
 	settings.reader.Server.Warnf = log.Warnf
 	if ignored := settings.reader.Server.Ignored(); ignored != "" {
 		log.Warn(ignored)
@@ -76,19 +77,25 @@ func newInput(settings settings, resources *service.Resources, log *service.Logg
 	}
 	in.reporter = lease.NewReporter(settings.store(resources).SaveReader)
 	settings.reader.Failed = in.noteRetry
+	settings.reader.Batch = func() batch.Limits {
+		limits := settings.batch.limits(link.GatheringOf(resources))
+		limits.Exact = in.exactlyOnce.Load()
+		return limits
+	}
 	in.lease = lease.New(lease.Config{
 		Server: settings.reader.Server, Keeper: keeper, StandBy: settings.reader.Policy.StopAt.IsZero(), Log: log, Standing: metrics.Standby,
 		Failed: in.noteRetry,
 	})
 	in.receipts = receipts.New(receipts.Config{
 		Keeper: keeper, Find: link.RegistryOf(resources).Find, Key: settings.key, Server: settings.reader.Server.Address(), Ordered: settings.maxInFlight == 1, Log: log,
+		FindLog: func(name string) (link.Log, bool) { return link.FindLog(resources, name) },
 	})
 	in.reader = capture.NewReader(settings.reader, keeper, in.lease, in.receipts, log, metrics)
 	in.watch = delivery.NewWatch(log)
 	in.delivery = delivery.New(delivery.Config[*attempt]{
 		Batches: in.reader.Batches(), Keeper: keeper, Tenure: in.lease.Current, MaxInFlight: settings.maxInFlight,
 		Prepare: in.prepare, IsDirect: func() bool { return hostOf(resources).Direct }, Delivered: metrics.delivered, Watch: in.watch, Log: log,
-		Wanted: settings.wanted,
+		Wanted: settings.wanted, IsAtomic: in.exactlyOnce.Load, Conclude: keeper.Conclude,
 	})
 	return in
 }
@@ -151,6 +158,9 @@ func (in *input) Connect(ctx context.Context) error {
 // `reading` ends with ctx, or before it with a refusal as its cause.
 func (in *input) supervise(ctx, reading context.Context) {
 	err := in.claimCheckpoint()
+	if err == nil {
+		err = in.useTransactor()
+	}
 	if err == nil {
 		in.lease.Start()
 		err = in.reader.Run(reading)
@@ -240,6 +250,7 @@ func (in *input) Close(context.Context) error {
 	in.workers.Wait()
 	defer in.release()
 	defer in.lease.Stop()
+	defer in.keeper.Close()
 	if isClosed(in.ended) {
 		return nil
 	}

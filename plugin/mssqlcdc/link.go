@@ -16,6 +16,12 @@ type inputLink struct {
 	owner  link.Owner
 }
 
+// Outputs find these by assertion.
+var (
+	_ link.LogInput         = (*inputLink)(nil)
+	_ link.TransactionInput = (*inputLink)(nil)
+)
+
 // contextFor returns the context of a sender's messages. Only ReadBatch calls it.
 func (in *input) contextFor(sender delivery.Sender, database string) context.Context {
 	if in.sender != sender {
@@ -35,6 +41,22 @@ func (l *inputLink) Admit(destination string, held []link.Receipt) bool {
 
 func (l *inputLink) Confirm(destination string, written []link.Receipt) {
 	l.in.keeper.Confirm(l.sender.Generation, destination, written)
+}
+
+func (l *inputLink) AdmitTo(ctx context.Context, log link.Log) bool {
+	return l.in.receipts.AdmitTo(ctx, l.sender.Generation, log)
+}
+
+func (l *inputLink) Appended(log link.Log, appends []link.Append) {
+	l.in.receipts.Appended(l.sender.Generation, log, appends)
+}
+
+func (l *inputLink) Recheck(ctx context.Context, log link.Log, lost *link.Place) {
+	l.in.receipts.Recheck(ctx, log, lost)
+}
+
+func (l *inputLink) InTransaction(ctx context.Context, write func(link.Producer) error) error {
+	return l.in.keeper.InTransaction(ctx, l.sender.Generation, l.sender.Round, write)
 }
 
 func (l *inputLink) IsReading(ctx context.Context, checkpoint string) (bool, error) {

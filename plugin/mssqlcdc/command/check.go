@@ -24,6 +24,7 @@ func check(c *cli.Context, path string) error {
 	found, subject := p.Check(c.Context)
 	findings = append(findings, found...)
 	findings = append(findings, findingsOf(p.config.Hazards(p.input))...)
+	findings = append(findings, p.checkExactlyOnce()...)
 	findings = append(findings, p.checkOutputs(c.Context, subject)...)
 
 	failures := 0
@@ -40,6 +41,14 @@ func check(c *cli.Context, path string) error {
 		return err
 	}
 	return fmt.Errorf("%d of the checks failed", failures)
+}
+
+func (p *pipeline) checkExactlyOnce() []admin.Finding {
+	asked, faults := p.config.ExactlyOnce(p.input)
+	if err := p.CheckExactlyOnce(); asked && err != nil {
+		faults = append(faults, topology.Hazard{Path: p.input.Path, Detail: err.Error()})
+	}
+	return findingsOf(faults)
 }
 
 func findingsOf(hazards []topology.Hazard) (findings []admin.Finding) {

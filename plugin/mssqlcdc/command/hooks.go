@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 
@@ -73,17 +74,30 @@ func (h *Hooks) OnConfig(main *service.ParsedConfig) (err error) {
 	host := delivery.Host{OnBlock: h.ready.observe, OnFault: h.ready.observeFault}
 	if h.command.Command.Name == "streams" {
 		for _, name := range findFiles(h.command.Args().Slice()) {
-			h.survey(resources.Logger().With("file", name), main, name)
+			if fault := refuseExactlyOnce(h.survey(resources.Logger().With("file", name), main, name)); fault != nil {
+				err = errors.Join(err, fmt.Errorf("%s: %w", name, fault))
+			}
 		}
-		err = h.guardStreamsAPI(main)
+		err = errors.Join(err, h.guardStreamsAPI(main))
 	} else {
 		// A config that is watched can turn into another.
 		watched := slices.ContainsFunc(h.command.Lineage(), func(c *cli.Context) bool { return c.Bool("watcher") })
-		host.Direct = h.survey(resources.Logger(), main).IsDirect() && !watched
+		config := h.survey(resources.Logger(), main)
+		host.Direct, err = config.IsDirect() && !watched, refuseExactlyOnce(config)
 	}
 	resources.SetGeneric(delivery.HostKey{}, host)
 	h.log.Store(resources.Logger())
 	return errors.Join(err, h.env.failed())
+}
+
+// refuseExactlyOnce fails for a config that promises what it cannot keep.
+func refuseExactlyOnce(config *topology.Config) error {
+	for _, input := range config.Inputs() {
+		if _, faults := config.ExactlyOnce(input); len(faults) > 0 {
+			return fmt.Errorf("%s: %s", faults[0].Path, faults[0].Detail)
+		}
+	}
+	return nil
 }
 
 // OnStart is for service.CLIOptOnStreamStart, and needs OnConfig. With it, /ready fails while an input is blocked.

@@ -55,6 +55,7 @@ var destinations = map[string]destination{
 	},
 	"kafka": {
 		summary: "Writes to Kafka", variable: "KAFKA_BROKERS", keySuffix: ".kafka",
+		cache:  "kafka:\n      brokers: [\"${KAFKA_BROKERS}\"]",
 		output: "cdc_kafka:\n    brokers: [\"${KAFKA_BROKERS}\"] # host:port, with commas between several",
 	},
 	"http": {

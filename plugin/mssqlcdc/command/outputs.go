@@ -66,7 +66,7 @@ type noLimit struct{}
 func (noLimit) Access(context.Context) (time.Duration, error) { return 0, nil }
 func (noLimit) Close(context.Context) error                   { return nil }
 
-// openDestinations returns the outputs that keep receipts. They last until release.
+// openDestinations returns the outputs that keep receipts, and sets Logs. They last until release.
 func (p *pipeline) openDestinations() (destinations []link.Destination, err error) {
 	if p.config == nil {
 		return nil, nil
@@ -80,6 +80,9 @@ func (p *pipeline) openDestinations() (destinations []link.Destination, err erro
 			continue
 		}
 		p.outputs = append(p.outputs, inspector)
+		if log, appends := inspector.(link.Log); appends {
+			p.Logs = append(p.Logs, log)
+		}
 		if destination, keepsReceipts := inspector.(link.Destination); keepsReceipts {
 			// As in a run, an output's name depends on those that are taken.
 			link.RegistryOf(p.resources).Add(destination)

@@ -31,6 +31,8 @@ type Inspector struct {
 	// Key is the checkpoint_key. Store is nil if there is only a server to look at.
 	Key   string
 	Store *checkpoint.Store
+	// Logs are the outputs that Status asks how far they reach.
+	Logs []link.Log
 }
 
 // view is a plan, with what it was made from.

@@ -153,6 +153,13 @@ const askTime = 15 * time.Second
 // compare takes the stored state back with each destination that has lost changes, and says so in status.
 // It goes on past one that is down, since that is when people want to see what blocks the pipeline.
 func (in Inspector) compare(ctx context.Context, state checkpoint.State, destinations []link.Destination, status *Status) (checkpoint.State, error) {
+	for _, log := range in.Logs {
+		asking, cancel := context.WithTimeout(ctx, askTime)
+		back, wentBack, err := receipts.FollowLog(asking, log, state)
+		cancel()
+		state = back
+		status.noteAnswer(log.Name(), wentBack, err)
+	}
 	if len(state.Serials) == 0 {
 		return state, nil
 	}
@@ -164,14 +171,21 @@ func (in Inspector) compare(ctx context.Context, state checkpoint.State, destina
 		asking, cancel := context.WithTimeout(ctx, askTime)
 		lost, err := receipts.Lost(asking, destination, owner, state)
 		cancel()
-		if err != nil {
-			status.Unreached = append(status.Unreached, fmt.Sprintf("%s cannot be asked what it holds: %v", destination.Name(), err))
-		} else if len(lost) > 0 {
+		if len(lost) > 0 {
 			state = resume.GoBack(state, destination.Name(), lost, !in.Format.Stream.Unordered)
-			status.Problems = append(status.Problems, fmt.Sprintf("The destination %s has lost changes that it had acknowledged, as after a restore. A running input goes back with it.", destination.Name()))
 		}
+		status.noteAnswer(destination.Name(), len(lost) > 0, err)
 	}
 	return state, nil
+}
+
+func (s *Status) noteAnswer(destination string, wentBack bool, err error) {
+	if err != nil {
+		s.Unreached = append(s.Unreached, fmt.Sprintf("%s cannot be asked what it holds: %v", destination, err))
+	}
+	if wentBack {
+		s.Problems = append(s.Problems, fmt.Sprintf("The destination %s has lost changes that it had acknowledged, as after a restore. A running input goes back with it.", destination))
+	}
 }
 
 // findReader passes over a block that a reader left behind when it was stopped or killed: nobody knows whether that still holds.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/keyrange"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 )
@@ -58,9 +59,10 @@ type storedTable struct {
 	Recounting bool     `json:"recounting,omitempty"`
 	Replay     int      `json:"replay,omitempty"`
 	// Serials has one for each of storedState.Destinations.
-	Serials    []int64   `json:"receipts,omitempty"`
-	AheadUntil time.Time `json:"ahead_until,omitzero"`
-	Snapshot   *Snapshot `json:"snapshot,omitempty"`
+	Serials    []int64                `json:"receipts,omitempty"`
+	AheadUntil time.Time              `json:"ahead_until,omitzero"`
+	Snapshot   *Snapshot              `json:"snapshot,omitempty"`
+	Extents    map[string]link.Extent `json:"written_to,omitempty"`
 }
 
 const (
@@ -91,7 +93,7 @@ func (s State) marshal(sequence uint64) ([]byte, error) {
 		entry := storedTable{
 			Identity: table.Identity, Previous: table.Previous, Path: table.Path, LSN: at.LSN, Committed: table.Committed, Delivered: deliveredNone,
 			Key: table.Key, Filter: table.Filter, Restored: table.Restored, WentBack: table.WentBack, Origin: table.Origin, Loaded: table.Loaded,
-			Recounting: table.Recounting, Replay: table.Replay, AheadUntil: table.AheadUntil, Snapshot: table.Snapshot,
+			Recounting: table.Recounting, Replay: table.Replay, AheadUntil: table.AheadUntil, Snapshot: table.Snapshot, Extents: s.Extents[table.Table()],
 		}
 		entry.Columns, entry.Types = types.pack(table.Columns)
 		for _, destination := range stored.Destinations {
@@ -154,6 +156,7 @@ func unmarshal(raw []byte) (state State, sequence uint64, err error) {
 		for i, serial := range entry.Serials {
 			state.Serials.Set(stored.Destinations[i], table.Table(), serial)
 		}
+		state.Extents.put(table.Table(), entry.Extents)
 		state.Tables = append(state.Tables, table)
 	}
 	// Go reads times that it refuses to write, and then every save would fail.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -51,6 +52,7 @@ type Keeper struct {
 	generationContext context.Context
 	endGeneration     context.CancelFunc
 	serials           Serials
+	extents           Extents
 	savedAt           time.Time
 
 	// saving guards the fields below, and so lets one write run at a time. It is taken before mu.
@@ -59,6 +61,9 @@ type Keeper struct {
 	saved    *State
 	tenure   int64
 	released bool
+	// sequence is that of the last state that a producer has read or committed.
+	sequence     uint64
+	transactions transactions
 }
 
 type openRange struct {
@@ -89,13 +94,13 @@ func (k *Keeper) Place() string { return k.store.place() }
 func (k *Keeper) TakeOver(ctx context.Context, now time.Time, holds func() bool) (State, error) {
 	k.saving.Lock()
 	defer k.saving.Unlock()
-	state, err := k.store.Load(ctx)
+	state, overtaken, err := k.load(ctx)
 	if err != nil {
 		return state, err
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	ours := k.isOurs(state)
+	ours := k.isOurs(state) && !overtaken
 	k.tenure, k.store.mayWrite, k.saved = NextTenure(max(state.Tenure, k.tenure), now), holds, nil
 	if k.acked == nil || !ours {
 		k.lastSaved = state
@@ -111,7 +116,7 @@ func (k *Keeper) startGeneration(start State) {
 	k.generation++
 	k.generationContext, k.endGeneration = context.WithCancel(context.Background())
 	start.Generation, start.Batches = k.generation, 0
-	k.start, k.serials = start, start.Serials.Clone()
+	k.start, k.serials, k.extents = start, start.Serials.Clone(), maps.Clone(start.Extents)
 	k.acked, k.pending, k.ranges, k.epoch = nil, nil, nil, 0
 }
 
@@ -268,6 +273,9 @@ func (k *Keeper) Run(ctx context.Context, failed func(error)) {
 func (k *Keeper) Release(ctx context.Context) error {
 	k.saving.Lock()
 	k.released, k.saved = true, nil
+	if k.transactions.open {
+		k.dropProducer(ErrNotHeld)
+	}
 	k.saving.Unlock()
 	return k.Flush(ctx)
 }
@@ -283,21 +291,33 @@ func (k *Keeper) Flush(ctx context.Context) error {
 func (k *Keeper) flush(ctx context.Context) error {
 	k.saving.Lock()
 	defer k.saving.Unlock()
+	if due, err := k.prepareTransaction(ctx); !due {
+		return err
+	}
 	k.mu.Lock()
 	acked := k.acked
 	if acked == nil || acked == k.saved && time.Since(k.savedAt) < refresh {
 		k.mu.Unlock()
 		return nil
 	}
-	state, requests := k.acknowledged(), k.lastSaved.Requests
+	state := k.acknowledged()
 	k.mu.Unlock()
+	return k.save(ctx, acked, state)
+}
 
+// save stores the complete form of an acknowledged state. The caller holds k.saving.
+func (k *Keeper) save(ctx context.Context, acked *State, state State) error {
+	write := k.store.Save
+	if k.transactions.transactor != nil {
+		write = k.commit
+	}
 	state.Tenure, state.Released = k.tenure, k.released
-	if err := k.store.Save(ctx, state); err != nil {
+	if err := write(ctx, state); err != nil {
 		k.saved = nil
 		return err
 	}
-	k.store.dropRequests(ctx, requests, state.Requests)
+	before, _ := k.Saved()
+	k.store.dropRequests(ctx, before.Requests, state.Requests)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.saved, k.lastSaved, k.savedAt = acked, state, time.Now()

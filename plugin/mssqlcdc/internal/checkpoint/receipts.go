@@ -76,8 +76,13 @@ func (k *Keeper) acknowledged() State {
 	if k.acked == nil {
 		return k.start
 	}
-	state := k.withAhead(*k.acked)
-	state.Serials = k.serials.Clone()
+	return k.withDestinations(*k.acked)
+}
+
+// withDestinations completes a batch's state for storing.
+func (k *Keeper) withDestinations(state State) State {
+	state = k.withAhead(state)
+	state.Serials, state.Extents = k.serials.Clone(), maps.Clone(k.extents)
 	return state
 }
 

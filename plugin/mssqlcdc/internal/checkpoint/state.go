@@ -32,6 +32,8 @@ type State struct {
 	Requests int
 	// Serials is set on a state that was loaded or is to be saved. In between, the Keeper has the current ones.
 	Serials Serials
+	// Extents is to the destinations that only append what Serials is to the others.
+	Extents Extents
 	// Batches counts those handed out in this generation. It is not stored.
 	Batches int
 	// Tenure is the number of the reader that stored it.

@@ -42,6 +42,8 @@ type Sender struct {
 	Tenure change.Tenure
 	// Generation is that of the batch's checkpoint.
 	Generation int
+	// Round counts the rejections of atomic batches, so that a late write of a rejected attempt stays out of the next transaction.
+	Round int
 }
 
 // Keeper stores what has been acknowledged. See checkpoint.Keeper.
@@ -61,6 +63,9 @@ type Config[A Attempt] struct {
 	Prepare func([]format.Message, Sender) A
 	// IsDirect returns Host.Direct.
 	IsDirect func() bool
+	// IsAtomic reports whether batches commit with their checkpoints, through Conclude, which is checkpoint.Keeper.Conclude. Both may be nil.
+	IsAtomic func() bool
+	Conclude func(generation, round int, answer error) error
 	// Delivered is told of the messages that have arrived, from any goroutine.
 	Delivered func([]format.Message)
 	Watch     *Watch
@@ -81,6 +86,7 @@ type Delivery[A Attempt] struct {
 	unfinished []*outgoing[A]
 	retryAt    time.Time
 	pauses     *backoff.ExponentialBackOff
+	round      int
 
 	// inFlight counts the batches from their first sending to their last acknowledgement.
 	inFlight int
@@ -100,8 +106,8 @@ type outgoing[A Attempt] struct {
 	acknowledge func()
 	// wait is nil until the first of the messages is sent.
 	wait *wait
-	// attempt was prepared in tenure, and err is its answer.
-	tenure  change.Tenure
+	// attempt was prepared for sender, and err is its answer.
+	sender  Sender
 	attempt A
 	err     error
 }
@@ -212,10 +218,12 @@ func (d *Delivery[A]) receive(next batch.Batch) {
 }
 
 func (d *Delivery[A]) prepare(next *outgoing[A], tenure change.Tenure) {
-	if next.tenure != tenure {
-		next.tenure, next.attempt = tenure, d.config.Prepare(next.messages[:next.part], Sender{tenure, next.generation})
+	if sender := (Sender{tenure, next.generation, d.round}); next.sender != sender {
+		next.sender, next.attempt = sender, d.config.Prepare(next.messages[:next.part], sender)
 	}
 }
+
+func (d *Delivery[A]) isAtomic() bool { return d.config.IsAtomic != nil && d.config.IsAtomic() }
 
 func (d *Delivery[A]) send(next *outgoing[A], tenure change.Tenure) {
 	d.prepare(next, tenure)
@@ -226,6 +234,9 @@ func (d *Delivery[A]) send(next *outgoing[A], tenure change.Tenure) {
 
 // answer runs in the output's goroutine. It acknowledges at once, because Next is not called during shutdown.
 func (d *Delivery[A]) answer(sent *outgoing[A], err error) {
+	if d.isAtomic() {
+		err = d.config.Conclude(sent.generation, sent.sender.Round, err)
+	}
 	sent.err = err
 	if err == nil {
 		d.arrived(sent, sent.part)
@@ -254,7 +265,7 @@ func (d *Delivery[A]) takeAnswer(sent *outgoing[A]) {
 		d.inFlight--
 		return
 	}
-	sent.tenure = change.Tenure{} // the next attempt is prepared anew
+	sent.sender = Sender{} // the next attempt is prepared anew
 	d.unfinished = append(d.unfinished, sent)
 }
 
@@ -279,6 +290,8 @@ func (d *Delivery[A]) takeRejection(sent *outgoing[A]) {
 	candidates, explained := d.config.Watch.reject(sent.wait, rejected)
 
 	switch {
+	case d.isAtomic(): // nothing has arrived, and a part would have no checkpoint
+		d.round++
 	case len(failed) == 0: // the output takes a batch as a whole, so it stays one
 	case direct && failed[0] > 0:
 		d.arrived(sent, failed[0])

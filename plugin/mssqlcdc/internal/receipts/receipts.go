@@ -2,9 +2,11 @@
 package receipts
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
@@ -32,6 +34,8 @@ type Config struct {
 	Keeper *checkpoint.Keeper
 	// Find is link.Registry.Find.
 	Find func(name string) (link.Destination, bool)
+	// FindLog is link.FindLog.
+	FindLog func(name string) (link.Log, bool)
 	// Key and Server are those of link.Owner.
 	Key, Server string
 	// Ordered is false if batches may overtake each other.
@@ -45,6 +49,9 @@ type Tracker struct {
 	built  time.Time
 	// wentBack is signalled when one table has gone back, since the others will have too.
 	wentBack chan struct{}
+	history  history
+	// compared has, for each log's name, the last generation in which it was compared before a write.
+	compared sync.Map
 }
 
 // New returns a Tracker.
@@ -77,11 +84,21 @@ func (t *Tracker) goBack(generation int, destination string, lost []link.Receipt
 	if !restarted {
 		return
 	}
-	tables := lost[0].Table.Schema + "." + lost[0].Table.Name
-	if len(lost) > 1 {
-		tables += fmt.Sprintf(" and %d more tables", len(lost)-1)
+	t.config.Log.Warnf("%s: the destination %s has lost changes that it had acknowledged, as after a restore or a failover. The input goes back with it.",
+		andMore(lost[0].Table, len(lost)), destination)
+}
+
+// andMore names the first of some tables.
+func andMore(first link.Table, count int) string {
+	name := first.Schema + "." + first.Name
+	if count > 1 {
+		name += fmt.Sprintf(" and %d more tables", count-1)
 	}
-	t.config.Log.Warnf("%s: the destination %s has lost changes that it had acknowledged, as after a restore or a failover. The input goes back with it.", tables, destination)
+	return name
+}
+
+func compareTables(a, b link.Table) int {
+	return cmp.Or(cmp.Compare(a.Schema, b.Schema), cmp.Compare(a.Name, b.Name))
 }
 
 // Run compares in the background until ctx ends, for a destination that goes back while nothing is written to it.
@@ -138,6 +155,11 @@ func (t *Tracker) compare(ctx context.Context, extend bool) error {
 	state := t.config.Keeper.Acknowledged()
 	owner := t.Owner(state.Database)
 	var failures []error
+	for name := range state.Extents.Logs() {
+		if log, found := t.config.FindLog(name); found {
+			failures = append(failures, t.compareLog(ctx, log))
+		}
+	}
 	for name := range state.Serials {
 		destination, found := t.config.Find(name)
 		if !found {

@@ -1,6 +1,8 @@
 package resume
 
 import (
+	"maps"
+
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/selector"
@@ -30,7 +32,7 @@ func (d *decision) reset(r Reset) {
 	}
 
 	d.raiseEpoch(reusesLSNs)
-	d.state.Serials = d.state.Serials.Clone()
+	d.state.Serials, d.state.Extents = d.state.Serials.Clone(), maps.Clone(d.state.Extents)
 	for i, t := range chosen {
 		d.resetEntry(t, targets[i], r.To.Snapshot)
 	}
@@ -91,6 +93,7 @@ func (d *decision) resetEntry(t *Table, to checkpoint.Mark, reload bool) {
 	}
 	entry.WentBack = ""
 	// What destinations hold, or have lost, no longer matters: a person has chosen where to go on.
+	delete(d.state.Extents, t.Was.Table())
 	for _, serials := range d.state.Serials {
 		delete(serials, t.Was.Table())
 	}

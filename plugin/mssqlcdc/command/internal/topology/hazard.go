@@ -73,7 +73,7 @@ func (s *survey) cache(input *Component) {
 	cache := s.config.resource(kindCache, strings.TrimSpace(fields.Cache))
 	if cache != nil && s.forgets(cache, nil) {
 		s.possible(cache, "the %s cache %q forgets the checkpoint, so a restart begins at start_from again and can skip changes. "+
-			"Use a file, postgres or redis cache, with no time to live.", cache.Name, cache.Label)
+			"Use a file, postgres, redis or kafka cache, with no time to live.", cache.Name, cache.Label)
 	}
 }
 
