@@ -63,7 +63,7 @@ func (r *recorder) entries(ctx context.Context, batch service.MessageBatch) (ent
 	return entries, len(batch), nil
 }
 
-// read parses a message only if the key has to come from it. Otherwise it may have any shape, and the event has no rows.
+// read parses a message only if the key or a schema has to come from it. Otherwise it may have any shape, and the event has no rows.
 func (r *recorder) read(message *service.Message) (change.Event, error) {
 	table, err := r.parser.Table(message)
 	if err != nil {
@@ -72,7 +72,7 @@ func (r *recorder) read(message *service.Message) (change.Event, error) {
 	if isEmpty(message) {
 		return change.Event{}, fmt.Errorf("%s: the message is empty, which consumers would take for a tombstone; filter messages with root = deleted()", table)
 	}
-	if r.key == nil && (table.Stream.Format == change.Envelope || len(table.Key) > 0) {
+	if r.encoder != nil || r.key == nil && (table.Stream.Format == change.Envelope || len(table.Key) > 0) {
 		r.parser.Reuse()
 		return r.parser.ParseAny(message)
 	}
@@ -114,7 +114,7 @@ func (r *recorder) fill(ctx context.Context, e *entry, message *service.Message,
 		return err
 	}
 	if r.encoder != nil {
-		if err := r.encoder.encode(ctx, e, message, event); err != nil {
+		if err := r.encoder.encode(ctx, e, event); err != nil {
 			return err
 		}
 	}

@@ -26,6 +26,9 @@ type Reader struct {
 // NewReader returns a Reader of a component's fields.
 func NewReader(parsed *service.ParsedConfig) *Reader { return &Reader{parsed: parsed} }
 
+// Parsed returns the config, for what a Reader has no method for.
+func (r *Reader) Parsed() *service.ParsedConfig { return r.parsed }
+
 // Err returns the first error.
 func (r *Reader) Err() error { return r.err }
 
