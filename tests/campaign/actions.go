@@ -27,7 +27,7 @@ var actions = []action{
 	{"SIGTERM", 2, func(s *schedule) bool { return s.readers.signal(syscall.SIGTERM) }},
 	{"all connections cut", 2, (*schedule).cutConnections},
 	{"reader frozen and deposed", 1, (*schedule).depose},
-	{"output outage begun or ended", 1, func(s *schedule) bool { s.sink.down.Store(!s.sink.down.Load()); return true }},
+	{"output outage begun or ended", 1, func(s *schedule) bool { s.wire.down.Store(!s.wire.down.Load()); return true }},
 	{"cache outage begun or ended", 1, func(s *schedule) bool { s.cache.down.Store(!s.cache.down.Load()); return true }},
 	{"capture stalled or resumed", 1, func(s *schedule) bool { s.captureStalled = !s.captureStalled; return true }},
 	{"cleanup of one table, anywhere", 2, (*schedule).cleanUpAnywhere},
@@ -41,7 +41,7 @@ var actions = []action{
 	{"idle hour", 1, (*schedule).idle},
 }
 
-func pickAction(random *rand.Rand) action {
+func pickAction(random *rand.Rand, actions []action) action {
 	var weighted []action
 	for _, each := range actions {
 		weighted = append(weighted, slices.Repeat([]action{each}, each.weight)...)
@@ -73,8 +73,7 @@ func (s *schedule) depose() bool {
 }
 
 func (s *schedule) reload() bool {
-	s.requests++
-	s.cache.request(s.requests, pick(s.random, s.source.tables...).name, pick(s.random, "", "n % 2 = 0"))
+	s.cache.request(pick(s.random, s.source.tables...).name, pick(s.random, "", "n % 2 = 0"))
 	return true
 }
 
@@ -140,23 +139,25 @@ func (s *schedule) recreate() bool {
 	return true
 }
 
-// backUpOrRestore restores at most once, so that each gap notice has one restore to answer for.
+// backUpOrRestore restores at most once for a witness, so that each gap notice has one restore to answer for.
 func (s *schedule) backUpOrRestore() bool {
 	switch {
-	case s.restore != nil:
+	case s.config.losesCache, s.restore != nil:
 		return false
 	case s.source.backup == nil:
 		s.source.backUp()
 		return false
 	}
 	s.readers.expectMissingInstance()
-	s.restore = &restore{
-		fork: s.source.backup.maxLSN, kept: len(s.source.backup.history),
-		receivedBefore: len(s.sink.messages()), stopsBefore: len(s.readers.gapStops), stored: map[string]string{},
+	if s.config.destination == Witness {
+		s.restore = &restore{
+			fork: s.source.backup.maxLSN, kept: len(s.source.backup.history),
+			receivedBefore: len(s.sink.messages()), stopsBefore: len(s.readers.gapStops), stored: map[string]string{},
+		}
+		for _, t := range s.source.tables {
+			s.restore.stored[t.name] = s.cache.position(t.name)
+		}
 	}
-	for _, t := range s.source.tables {
-		s.restore.stored[t.name] = s.cache.position(t.name)
-	}
-	s.restore.undone = s.source.restore()
+	s.undone = append(s.undone, s.source.restore()...)
 	return true
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"slices"
 	"strings"
@@ -143,11 +144,35 @@ func (c *cache) checkpoints() (copies []checkpoint) {
 	return copies
 }
 
+func requestKey(number int) string { return fmt.Sprint("mssql_cdc=request.", number) }
+
 // request leaves what the reload command does.
-func (c *cache) request(number int, table, where string) {
+func (c *cache) request(table, where string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.values[fmt.Sprint("mssql_cdc=request.", number)] = fmt.Sprintf(`{"schema":"dbo","table":%q,"where":%q}`, table, where)
+	number := 1
+	for c.values[requestKey(number)] != "" {
+		number++
+	}
+	c.values[requestKey(number)] = fmt.Sprintf(`{"schema":"dbo","table":%q,"where":%q}`, table, where)
+}
+
+func (c *cache) hasRequestFor(stored checkpoint) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.values[requestKey(stored.Requests+1)] != ""
+}
+
+func (c *cache) content() map[string]string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return maps.Clone(c.values)
+}
+
+func (c *cache) replace(content map[string]string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.values = content
 }
 
 func (c *cache) tenure() (newest int64) {

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"sync"
 	"testing"
@@ -13,19 +14,36 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/binary"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/servers"
 )
 
-const quickSet = 60
+// The quick set has 60 seeds for the witness, and four for each copy. Only a long run is sure to have every fault of a copy.
+const quickSet, longRun = 84, 1000
 
 var (
 	first     = flag.Uint64("seed", 1, "the first seed")
 	schedules = flag.Uint64("schedules", quickSet, "how many seeds to run")
 	repeats   = flag.Int("repeat", 1, "how often to run each, since the timing differs")
 	atOnce    = flag.Int("at-once", 30, "how many to run side by side; most of a schedule is waiting")
+	into      = flag.String("into", "", "a regular expression: run only the seeds whose destination it matches")
 )
+
+// destinationOf gives half of the seeds to the witness, whose checks are the finest.
+func destinationOf(seed uint64) Destination {
+	if (seed-1)%120 < 60 {
+		return Witness
+	}
+	return Copies[seed%uint64(len(Copies))]
+}
 
 func TestCampaign(t *testing.T) {
 	connect, err := binary.Build(t.TempDir())
+	require.NoError(t, err)
+	postgres := servers.NewPostgres(t)
+	// Schedules create and drop databases all the time, and no fault of theirs is a crash of this server.
+	postgres.Database(t).SetForAll("fsync", "off")
+	world := World{Connect: connect, Postgres: postgres.DSN("postgres")}
+	wanted, err := regexp.Compile(*into)
 	require.NoError(t, err)
 
 	var mu sync.Mutex
@@ -33,9 +51,13 @@ func TestCampaign(t *testing.T) {
 	var running errgroup.Group
 	running.SetLimit(*atOnce)
 	for seed := *first; seed < *first+*schedules; seed++ {
+		destination := destinationOf(seed)
+		if !wanted.MatchString(string(destination)) {
+			continue
+		}
 		for range *repeats {
 			running.Go(func() error {
-				tally, err := Run(connect, seed)
+				tally, err := Run(world, destination, seed)
 				mu.Lock()
 				defer mu.Unlock()
 				for name, count := range tally {
@@ -53,9 +75,15 @@ func TestCampaign(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(total)) {
 		fmt.Printf("%9d  %s\n", total[name], name)
 	}
-	if *schedules >= quickSet {
-		for _, each := range actions {
-			assert.Positive(t, total[each.name], "no schedule had: %s", each.name)
+	assert.Positive(t, total["schedules"])
+	var expected []action
+	if *schedules >= quickSet && *into == "" {
+		expected = actions
+		if *schedules >= longRun {
+			expected = slices.Concat(actions, copyActions, postgresActions, cacheActions)
 		}
+	}
+	for _, each := range expected {
+		assert.Positive(t, total[each.name], "no schedule had: %s", each.name)
 	}
 }

@@ -13,6 +13,8 @@ type evidence struct {
 	start   string
 	tables  []*table
 	history []transaction
+	// undone has the transactions that restores have taken back.
+	undone []transaction
 	// keptFrom has, for each table, the LSN from which the server still has its changes.
 	keptFrom map[string]string
 	causes   map[string][]cause
@@ -27,9 +29,8 @@ type cause struct{ below string }
 
 type restore struct {
 	// fork is the max LSN of the backup, and kept counts its transactions.
-	fork   string
-	kept   int
-	undone []transaction
+	fork string
+	kept int
 	// These say how far delivery, the stops and each table's checkpoint had got.
 	receivedBefore, stopsBefore int
 	stored                      map[string]string
@@ -43,13 +44,6 @@ func (e evidence) check() error {
 // identity tells a change from all others.
 type identity struct{ lsn, table, version string }
 
-func (e evidence) undone() []transaction {
-	if e.restore == nil {
-		return nil
-	}
-	return e.restore.undone
-}
-
 // nothingIsInvented compares each message with the change that it reports, value for value.
 func (e evidence) nothingIsInvented() error {
 	written, removed := map[identity]change{}, map[identity]change{}
@@ -60,7 +54,7 @@ func (e evidence) nothingIsInvented() error {
 			touched[identity{"", t.name, version}] = r
 		}
 	}
-	for _, tx := range slices.Concat(e.undone(), e.history) {
+	for _, tx := range slices.Concat(e.undone, e.history) {
 		for _, c := range tx.changes {
 			touched[identity{"", c.table, c.row().version()}] = c.row()
 			if c.after != nil {

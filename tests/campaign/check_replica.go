@@ -88,7 +88,7 @@ func (e evidence) promisedRows(t *table) func(id string, exists bool) bool {
 		kept = e.restore.kept
 	}
 	follow(e.history[:kept], false)
-	follow(e.undone(), true)
+	follow(e.undone, true)
 	follow(e.history[kept:], false)
 	return func(id string, exists bool) bool {
 		// A net window says nothing of a key that came and went, so it cannot mend a missed delete.

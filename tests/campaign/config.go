@@ -1,6 +1,7 @@
 package campaign
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 // config is what all readers of a schedule have in common.
 type config struct {
+	destination     Destination
 	mode, startFrom string
 	// recovery is on_gap. With failFirst it is set only once a gap has stopped a reader, as an operator would.
 	recovery  string
@@ -19,10 +21,15 @@ type config struct {
 	// largeValues makes transactions of several MB, which do not fit one page.
 	largeValues bool
 	seqvals     standin.Seqvals
+	// losesCache lets the cache forget or go back. The epoch then has to stay as it is, since a copy
+	// refuses a checkpoint that has lost one: the source is not restored, and the read path is fixed.
+	losesCache bool
+	path       string
 }
 
-func newConfig(random *rand.Rand) config {
-	return config{
+func newConfig(random *rand.Rand, destination Destination) config {
+	c := config{
+		destination: destination,
 		mode:        pick(random, "all", "all", "all_with_old", "all_with_old", "net", "net_with_mask", "net_with_merge"),
 		startFrom:   pick(random, "earliest", "earliest", "snapshot", "snapshot", "latest", "lsn"),
 		recovery:    pick(random, "skip", "snapshot"),
@@ -32,13 +39,24 @@ func newConfig(random *rand.Rand) config {
 		largeValues: random.IntN(40) == 0,
 		seqvals:     pick(random, standin.SeqvalsShared, standin.SeqvalsInterleaved, standin.SeqvalsInOrder),
 	}
+	if destination == Witness {
+		return c
+	}
+	// Only these settings promise a whole copy.
+	c.startFrom, c.recovery, c.inFlight = "snapshot", "snapshot", 1
+	// A record holds 1 MB.
+	c.largeValues = c.largeValues && destination != kafkaTopics
+	if destination.isPostgres() && random.IntN(3) == 0 {
+		c.losesCache, c.largeValues, c.path = true, false, pick(random, "change_table", "function")
+	}
+	return c
 }
 
 func (c config) isNet() bool { return strings.HasPrefix(c.mode, "net") }
 
 // tuning returns the input's fields that may change at every restart.
 func (c config) tuning(random *rand.Rand) string {
-	path := pick(random, "change_table", "function")
+	path := cmp.Or(c.path, pick(random, "change_table", "function"))
 	if c.isNet() {
 		path = "auto"
 	}
@@ -47,7 +65,7 @@ func (c config) tuning(random *rand.Rand) string {
 		pick(random, "40ms", "100ms"), pick(random, "0s", "150ms"), pick(random, 0, 0, 40, 100))
 }
 
-// pipelineFile takes the connection string, further fields of the input, and the addresses of the cache and the endpoint.
+// pipelineFile takes the connection string, further fields of the input, the address of the cache, and the output.
 const pipelineFile = `http: {enabled: false}
 shutdown_timeout: 10m
 logger: {add_timestamp: false, static_fields: {}}
@@ -55,8 +73,5 @@ input:
   mssql_cdc: {connection_string: %q, capture_instances: ["*"], exclude: [dbo.other], checkpoint_cache: state, %s}
 cache_resources:
   - {label: state, redis: {url: "redis://%s"}}
-pipeline:
-  processors: [{archive: {format: json_array}}]
-output:
-  http_client: {url: %q, retries: 0, timeout: 60s}
+output: %s
 `

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/binary"
 )
@@ -33,8 +34,10 @@ type readers struct {
 	schedule     *schedule
 
 	startFrom, onGap string
-	running          []*process
-	started          int
+	// file is the newest reader's pipeline.
+	file              string
+	running, launched []*process
+	started           int
 	// active is the process that last began to read.
 	active  atomic.Pointer[process]
 	excuses []*regexp.Regexp
@@ -51,6 +54,22 @@ type process struct {
 	// lastLine is set when exited is closed.
 	lastLine string
 	exited   chan struct{}
+}
+
+func (p *process) hasExited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *process) wait(atMost time.Duration) {
+	select {
+	case <-p.exited:
+	case <-time.After(atMost):
+	}
 }
 
 func newReaders(connect string, random *rand.Rand, s *schedule) *readers {
@@ -82,14 +101,25 @@ func (r *readers) spawn() *process {
 	s.journal.note("%s starts: %s", p.name, fields)
 	s.journal.add("processes", 1)
 
-	path := filepath.Join(r.dir, p.name+".yaml")
-	must(os.WriteFile(path, fmt.Appendf(nil, pipelineFile, s.source.readerURL(), fields, s.cache.listener.Addr(), s.sink.server.URL), 0o600))
-	p.Cmd = exec.Command(r.connect, "run", path)
+	r.file = filepath.Join(r.dir, p.name+".yaml")
+	must(os.WriteFile(r.file, fmt.Appendf(nil, pipelineFile, s.source.readerURL(), fields, s.cache.listener.Addr(), s.store.output()), 0o600))
+	return r.launch(p, "run", r.file)
+}
+
+// command starts one of the mssql-cdc commands on the newest reader's file.
+func (r *readers) command(name string, flags ...string) *process {
+	r.schedule.journal.note("%s %v starts", name, flags)
+	return r.launch(&process{name: name, exited: make(chan struct{})}, slices.Concat([]string{"mssql-cdc", name}, flags, []string{r.file})...)
+}
+
+func (r *readers) launch(p *process, args ...string) *process {
+	p.Cmd = exec.Command(r.connect, args...)
 	p.Env = append(os.Environ(), "AWS_EC2_METADATA_DISABLED=true", binary.Env)
 	output, err := p.StdoutPipe()
 	must(err)
 	p.Stderr = p.Stdout
 	must(p.Start())
+	r.launched = append(r.launched, p)
 	go r.follow(p, output)
 	return p
 }
@@ -115,11 +145,9 @@ func (r *readers) follow(p *process, output io.Reader) {
 // tend judges each exit, and starts a successor.
 func (r *readers) tend() {
 	for i, p := range r.running {
-		select {
-		case <-p.exited:
+		if p.hasExited() {
 			r.judge(p)
 			r.running[i] = r.spawn()
-		default:
 		}
 	}
 }
@@ -161,6 +189,15 @@ func (r *readers) signal(signal syscall.Signal) bool {
 	return sent
 }
 
+// killAll leaves the pipeline without a reader until the next tend.
+func (r *readers) killAll() {
+	for _, p := range r.running {
+		p.signalled = true
+		_ = p.Process.Kill() // fails only if it has exited
+		<-p.exited
+	}
+}
+
 func (r *readers) freezeActive() (thaw func()) {
 	p := r.active.Load()
 	if p == nil || p.Process.Signal(syscall.SIGSTOP) != nil {
@@ -170,7 +207,7 @@ func (r *readers) freezeActive() (thaw func()) {
 }
 
 func (r *readers) close() {
-	for _, p := range r.running {
+	for _, p := range r.launched {
 		_ = p.Process.Kill() // the same
 		<-p.exited
 	}

@@ -2,7 +2,7 @@
 // checks what it delivered against what was committed.
 //
 // It imports nothing of the product. It is the product's whole world instead: the
-// server's administrator, the checkpoint's cache, the HTTP endpoint, and the supervisor.
+// server's administrator, the checkpoint's cache, the destination, and the supervisor.
 package campaign
 
 import (
@@ -18,8 +18,12 @@ import (
 // A wait for the product ends once nothing has arrived for `patience`, and after longestWait in any case. Only a failing schedule uses either up.
 const (
 	patience    = 90 * time.Second
-	longestWait = 10 * time.Minute
+	longestWait = 5 * time.Minute
+	poll        = 20 * time.Millisecond
 )
+
+// World is what all schedules share: the path of the binary, and a superuser's URL for a Postgres server.
+type World struct{ Connect, Postgres string }
 
 // Tally counts what happened, by name.
 type Tally map[string]int
@@ -32,17 +36,25 @@ type schedule struct {
 	trap    *trap
 	source  *source
 	cache   *cache
-	sink    *sink
-	readers *readers
+	wire    *wire
+	store   store
+	// One of these is the store, if that is an HTTP endpoint or Postgres.
+	sink     *sink
+	postgres *postgres
+	readers  *readers
+	// commands may still be running.
+	commands []*process
 
 	captureStalled bool
 	// start is the lowest LSN that the config asks for.
 	start string
 	// causes has, for each table, what has happened that may be reported as a gap.
-	causes  map[string][]cause
-	restore *restore
-	// requests counts the reloads that have been asked for.
-	requests int
+	causes      map[string][]cause
+	restore     *restore
+	undone      []transaction
+	cacheBackup map[string]string
+	// copyWentBack and copyDamaged say what has been done to Postgres. A restore can bring damage back, so it is never ruled out again.
+	copyWentBack, copyDamaged bool
 }
 
 // failure ends a schedule, as a panic.
@@ -55,7 +67,7 @@ func must(err error) {
 }
 
 // Run runs one schedule. An error has its whole story.
-func Run(connect string, seed uint64) (tally Tally, err error) {
+func Run(world World, destination Destination, seed uint64) (tally Tally, err error) {
 	s := &schedule{random: rand.New(rand.NewPCG(seed, 0)), journal: &journal{began: time.Now(), tally: Tally{}}, trap: &trap{}, causes: map[string][]cause{}}
 	defer func() {
 		switch ended := recover().(type) {
@@ -72,15 +84,17 @@ func Run(connect string, seed uint64) (tally Tally, err error) {
 		tally = s.journal.tally
 	}()
 
-	s.config = newConfig(s.random)
+	s.config = newConfig(s.random, destination)
 	s.journal.note("%+v", s.config)
 	s.source = newSource(s.random, s.config, s.trap, s.journal)
 	defer s.source.close()
 	s.cache = newCache(s.trap, s.journal)
 	defer s.cache.close()
-	s.sink = newSink(s.trap, s.journal)
-	defer s.sink.close()
-	s.readers = newReaders(connect, rand.New(rand.NewPCG(seed, 1)), s)
+	s.wire = newWire(s.trap)
+	s.store = s.openStore(world)
+	defer s.store.close()
+	defer s.wire.Close()
+	s.readers = newReaders(world.Connect, rand.New(rand.NewPCG(seed, 1)), s)
 	defer s.readers.close()
 
 	s.begin()
@@ -92,7 +106,7 @@ func Run(connect string, seed uint64) (tally Tally, err error) {
 	}
 	s.settle()
 	s.journal.add("changes committed", s.source.changesCommitted())
-	s.journal.add("messages checked", len(s.sink.messages()))
+	s.journal.add("schedules into "+string(destination), 1)
 	return nil, nil
 }
 
@@ -116,7 +130,7 @@ func (s *schedule) begin() {
 
 // step does one thing at one moment, and lets the product's request at that moment end in one way.
 func (s *schedule) step() {
-	at, then, action := pick(s.random, moments...), pick(s.random, outcomes...), pickAction(s.random)
+	at, then, action := pick(s.random, s.config.moments()...), pick(s.random, outcomes...), pickAction(s.random, s.config.actions())
 	// Nothing but the check behind the rows sees this one, and chance alone would make it rare.
 	if s.random.IntN(25) == 0 {
 		at, then, action = atRow, goesOn, cleanUpAll
@@ -146,16 +160,40 @@ func (s *schedule) step() {
 func (s *schedule) settle() {
 	s.captureStalled = false
 	s.cache.down.Store(false)
-	s.sink.down.Store(false)
+	s.wire.mend()
+	if s.postgres != nil {
+		s.acceptRows()
+	}
 	s.source.touch()
 	s.source.capture()
 	s.journal.note("settling at %s", s.source.maxLSN)
+	for _, command := range s.commands {
+		s.finish(command)
+	}
+	s.commands = nil
+	s.awaitCheckpoint()
+
+	// A table that has no further change shows its loss only when the input next asks, within a minute.
+	if s.copyWentBack && !s.copyDamaged {
+		s.await("the copy to catch up again", func() bool { return s.store.check(s.evidence()) == nil })
+		s.awaitCheckpoint()
+	}
+	if s.copyDamaged {
+		s.verify("--repair")
+		s.awaitCheckpoint()
+	}
+	must(s.store.check(s.evidence()))
+	if s.postgres != nil {
+		s.verify()
+	}
+}
+
+func (s *schedule) awaitCheckpoint() {
 	s.await("the checkpoint to reach "+s.source.maxLSN, func() bool {
 		copies := s.cache.checkpoints()
-		isBehind := func(c checkpoint) bool { return c.Requests < s.requests || !c.isAt(s.source.maxLSN, s.source.maxTime) }
+		isBehind := func(c checkpoint) bool { return s.cache.hasRequestFor(c) || !c.isAt(s.source.maxLSN, s.source.maxTime) }
 		return len(copies) == 2 && !slices.ContainsFunc(copies, isBehind)
 	})
-	must(s.evidence().check())
 }
 
 func (s *schedule) evidence() evidence {
@@ -165,15 +203,15 @@ func (s *schedule) evidence() evidence {
 	}
 	return evidence{
 		config: s.config, start: s.start, tables: s.source.tables, history: s.source.history,
-		keptFrom: keptFrom, causes: s.causes, restore: s.restore, received: s.sink.messages(), stops: s.readers.gapStops,
+		keptFrom: keptFrom, causes: s.causes, restore: s.restore, undone: s.undone, stops: s.readers.gapStops,
 	}
 }
 
 func (s *schedule) await(what string, holds func() bool) {
-	began, lastArrival, arrived := time.Now(), time.Now(), 0
-	for ; !holds(); time.Sleep(20 * time.Millisecond) {
+	began, lastArrival, arrived := time.Now(), time.Now(), int64(0)
+	for ; !holds(); time.Sleep(poll) {
 		s.readers.tend()
-		if count := len(s.sink.messages()); count > arrived {
+		if count := s.wire.requests.Load(); count > arrived {
 			lastArrival, arrived = time.Now(), count
 		}
 		if time.Since(lastArrival) > patience || time.Since(began) > longestWait {

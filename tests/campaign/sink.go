@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -49,22 +48,22 @@ type sink struct {
 	server  *httptest.Server
 	trap    *trap
 	journal *journal
-	down    atomic.Bool
 
 	mu       sync.Mutex
 	received []message
 }
 
-func newSink(trap *trap, journal *journal) *sink {
+func newSink(trap *trap, journal *journal, wire *wire) *sink {
 	s := &sink{trap: trap, journal: journal}
-	s.server = httptest.NewServer(s)
+	s.server = &httptest.Server{Listener: wire, Config: &http.Server{Handler: s}}
+	s.server.Start()
 	return s
 }
 
 func (s *sink) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	var batch []message
-	if err := json.NewDecoder(request.Body).Decode(&batch); err != nil || s.down.Load() {
-		http.Error(w, fmt.Sprint("down: ", err), http.StatusServiceUnavailable)
+	if err := json.NewDecoder(request.Body).Decode(&batch); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
 	}
 	// A batch that is held, and whose sender is gone by then, is dropped: it would overtake the successor's.

@@ -73,6 +73,9 @@ func newSource(random *rand.Rand, c config, trap *trap, journal *journal) *sourc
 	s.work(pick(random, 0, 10))
 	s.history = nil
 	s.exec("EXEC sys.sp_cdc_enable_db; GRANT SELECT ON SCHEMA::dbo TO %[1]s; GRANT SELECT ON SCHEMA::cdc TO %[1]s", login)
+	if c.destination.isPostgres() {
+		s.exec("GRANT VIEW DATABASE STATE TO %s", login) // for verify
+	}
 	for _, t := range append(s.tables, s.other) {
 		s.enable(t, "dbo_"+t.name)
 	}
@@ -262,7 +265,7 @@ func (s *source) restore() (undone []transaction) {
 	s.exec("USE master; RESTORE DATABASE shop FROM DISK = 'backup' WITH REPLACE")
 	s.reconnect()
 	undone = s.history[len(s.backup.history):]
-	s.model = *s.backup
+	s.model = *s.backup.clone()
 	return undone
 }
 

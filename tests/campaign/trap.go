@@ -20,9 +20,17 @@ var (
 	beforeApply = moment{"before a batch is applied", 2, 400 * time.Millisecond}
 	beforeAck   = moment{"before a batch is acknowledged", 2, 400 * time.Millisecond}
 	atStore     = moment{"at a checkpoint write", 3, 400 * time.Millisecond}
-
-	moments = []moment{anyTime, atRequest, atRow, atRow, beforeApply, beforeAck, atStore}
+	toCopy      = moment{"on the way to the destination", 8, 400 * time.Millisecond}
+	fromCopy    = moment{"on the way back from the destination", 8, 400 * time.Millisecond}
 )
+
+// moments returns those that a schedule can have. Only an HTTP endpoint is the campaign's own, and knows what a batch is.
+func (c config) moments() []moment {
+	if c.destination == Witness || c.destination == httpEndpoint {
+		return []moment{anyTime, atRequest, atRow, atRow, beforeApply, beforeAck, atStore}
+	}
+	return []moment{anyTime, atRequest, atRow, toCopy, toCopy, fromCopy, fromCopy, atStore}
+}
 
 // outcome is what becomes of a request that was held.
 type outcome string
