@@ -92,7 +92,10 @@ func (s *schedule) cleanUpAnywhere() bool {
 // cleanUpBehind goes as far as it can without passing anything that is needed.
 func (s *schedule) cleanUpBehind() (done bool) {
 	for _, t := range s.source.tables {
-		done = s.cleanUp(t, s.source.commitBelow(s.cache.position(t.name), 0)) || done
+		// A cache that was emptied has no position.
+		if position := s.cache.position(t.name); position != "" {
+			done = s.cleanUp(t, s.source.commitBelow(position, 0)) || done
+		}
 	}
 	return done
 }

@@ -175,7 +175,10 @@ func (s *schedule) settle() {
 
 	// A table that has no further change shows its loss only when the input next asks, within a minute.
 	if s.copyWentBack && !s.copyDamaged {
-		s.await("the copy to catch up again", func() bool { return s.store.check(s.evidence()) == nil })
+		s.await("the copy to catch up again", func() bool {
+			time.Sleep(time.Second) // each look costs a connection
+			return s.store.check(s.evidence()) == nil
+		})
 		s.awaitCheckpoint()
 	}
 	if s.copyDamaged {
