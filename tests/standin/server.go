@@ -248,6 +248,11 @@ func (s *Server) LoginStats(login string) Stats {
 	return Stats(s.engine.Usage(func(other string) bool { return strings.EqualFold(other, login) }))
 }
 
+// BulkCreate creates tables in dbo that have the same columns, and enables CDC on them. Their names must need no quotes.
+func (s *Server) BulkCreate(database string, tables []string, columns string) error {
+	return catch(func() { s.engine.BulkCreate(database, tables, columns) })
+}
+
 // BulkInsert commits rows, perTransaction to a transaction, and captures them even if the job is stopped.
 // row gives the values of an INSERT without a column list, so none for identity or computed columns.
 // Each is an int, int64, bool, float64, string, []byte, time.Time or nil.

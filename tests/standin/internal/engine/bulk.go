@@ -8,6 +8,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/sqltype"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/store"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/syntax"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin/internal/tds"
 )
 
 // BulkInsert commits rows in transactions of perTransaction, all or none of them, and captures them.
@@ -39,6 +40,23 @@ func (e *Engine) BulkInsert(databaseName, tableName string, rows, perTransaction
 		tx.changes = nil
 	})
 	s.db.scan()
+}
+
+// BulkCreate creates tables in dbo, each with a default capture instance. One by one, each would copy the whole catalog.
+func (e *Engine) BulkCreate(databaseName string, tables []string, columns string) {
+	s := e.newSession(e.mustFindDatabase(databaseName), adminLogin)
+	s.requireCaptureOwner()
+	var instances []*instance
+	enable := procedures["sp_cdc_enable_table"]
+	enable.run = func(s *Session, in *invocation) { instances = append(instances, s.newInstance(s.sourceTable(in), in)) }
+	text := func(value string) tds.Argument { return tds.Argument{Type: textType, Value: sqltype.FromString(value)} }
+	s.changeCapture(func(d definer) {
+		for _, name := range tables {
+			definition(syntax.Parse("CREATE TABLE dbo." + name + " (" + columns + ")").Statements[0])(d)
+			s.invoke("sp_cdc_enable_table", enable, []tds.Argument{text("dbo"), text(name)})
+		}
+		s.addInstances(instances...)
+	})
 }
 
 // goConverter stores Go values in one column. It keeps the conversion of the type that it saw last.

@@ -123,21 +123,27 @@ func (s *Session) enableTable(in *invocation) {
 		panic(sqlerr.Statement(201, "Procedure or function 'sp_cdc_enable_table' expects parameter '@role_name', which was not supplied.").Level(16, 4))
 	}
 	s.changeCapture(func(d definer) {
-		db, x, now := s.db, s.newInstance(s.sourceTable(in), in), s.engine.logNow()
+		x := s.newInstance(s.sourceTable(in), in)
 		if _, exists := d.catalog.principals[fold(x.role)]; x.role != "" && !exists {
 			d.addPrincipal(principal{name: x.role, isRole: true})
 		}
+		s.addInstances(x)
+	})
+}
+
+// addInstances is for a function that changeCapture calls.
+func (s *Session) addInstances(instances ...*instance) {
+	db, state, now := s.db, s.capture.clone(), s.engine.logNow()
+	for _, x := range instances {
 		db.lastLSN++
 		x.id, x.created, x.enabledAt = firstCaptureObjectID+3*s.engine.lastID.Add(1), datetimeType.FromTime(now), db.lastLSN
 		db.log = append(db.log, logRecord{commit: x.enabledAt, began: now, ended: now})
-
-		state := s.capture.clone()
-		state.captureCatalog = newCaptureCatalog(s.names(), append(slices.Clone(state.instances), x))
 		state.changes = append(state.changes, changeRows{
 			startLSN: x.enabledAt.value(), unestablished: s.engine.config.NullStartLSN, removedBelow: new(atomic.Pointer[sqltype.Value]),
 		})
-		db.capture.Store(state)
-	})
+	}
+	state.captureCatalog = newCaptureCatalog(s.names(), slices.Concat(state.instances, instances))
+	db.capture.Store(state)
 }
 
 func (s *Session) newInstance(t *table, in *invocation) *instance {
