@@ -5,6 +5,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -51,4 +52,121 @@ func TestPollOfManyTablesIsSentOnceToEachConnectionAndNoneIsReset(t *testing.T) 
 		s.Commit("INSERT t7 VALUES (10, 'a')")
 		assert.Equal(t, inserts(0, 10), harness.Briefs(run.Await(11)))
 	})
+}
+
+// countRequests counts those of Reader that match.
+func countRequests(s *harness.Server, matches func(text string) bool) *atomic.Int64 {
+	var count atomic.Int64
+	s.OnRequest(func(request standin.Request) standin.Fault {
+		if request.Login == harness.Reader && matches(request.Text) {
+			count.Add(1)
+		}
+		return standin.Fault{}
+	})
+	return &count
+}
+
+func notByTheClock(text string) bool { return !byTheClock.MatchString(text) }
+
+// commitInTurn commits the ids from `first` on, one to each table.
+func commitInTurn(s *harness.Server, tables, first int) {
+	var script strings.Builder
+	for i := range tables {
+		fmt.Fprintf(&script, "INSERT t%d VALUES (%d, 'a');", i, first+i)
+	}
+	s.Exec(script.String())
+	s.Capture()
+}
+
+func TestManyTablesAreDescribedAndReadInFewRequests(t *testing.T) {
+	t.Parallel()
+	harness.NeedStandIn(t, "latency")
+	const tables = 200
+	s := harness.Start(t, standin.Options{Latency: 10 * time.Millisecond})
+	var script strings.Builder
+	for i := range tables {
+		fmt.Fprintf(&script, "CREATE TABLE t%[1]d (%[2]s); EXEC sys.sp_cdc_enable_table N'dbo', N't%[1]d', @role_name = NULL;", i, idAndValue)
+	}
+	s.Exec(script.String() + "GRANT SELECT ON SCHEMA::dbo TO reader; GRANT SELECT ON SCHEMA::cdc TO reader")
+	commitInTurn(s, tables, 0)
+	requests := countRequests(s, notByTheClock)
+	for _, path := range []string{"change_table", "function"} {
+		requests.Store(0)
+		assert.Equal(t, inserts(0, tables-1), harness.Briefs(s.Pipeline(settings{"read_from": path, "connections": 1}).Drain()))
+		assert.Less(t, requests.Load(), int64(tables), "one by one, each table takes three")
+	}
+}
+
+func TestFaultInASharedRequestIsTracedToItsTable(t *testing.T) {
+	for name, c := range map[string]struct {
+		fault func(*harness.Server) standin.Fault
+		// stops is part of the reason, or "" if every change must arrive.
+		stops string
+	}{
+		"a cut connection": {fault: func(*harness.Server) standin.Fault { return standin.Fault{Disconnect: true} }},
+		"a deadlock":       {fault: func(*harness.Server) standin.Fault { return standin.Fault{ErrorNumber: 1205} }},
+		"a new type": {fault: func(s *harness.Server) standin.Fault {
+			s.Commit("ALTER TABLE t31 ALTER COLUMN v varchar(30)")
+			return standin.Fault{}
+		}},
+		"cleanup": {stops: "dbo_t30", fault: func(s *harness.Server) standin.Fault {
+			s.CleanUp("dbo_t30", s.MaxLSN())
+			return standin.Fault{}
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			harness.OnBothPaths(t, func(t *testing.T, path harness.Path) {
+				harness.NeedStandIn(t, "hooks")
+				const tables = 40
+				s := serverWithMany(t, path, tables)
+				var all strings.Builder
+				for i := range tables {
+					fmt.Fprintf(&all, "INSERT t%d VALUES (%[1]d, 'a');", i)
+				}
+				s.Commit(all.String())
+				s.Commit("INSERT t0 VALUES (%d, 'a')", tables)
+				shared := countRequests(s, func(text string) bool {
+					return strings.Contains(text, "varbinary(10),@to varbinary(10),@table bigint,@rows")
+				})
+				happened := s.OnceAtRow("dbo_t30", 0, func() standin.Fault { return c.fault(s) })
+
+				run := s.Pipeline(settings{"connections": 1, "stop_at": "latest"}).Start(nil)
+				if c.stops == "" {
+					assert.ElementsMatch(t, inserts(0, tables), harness.Briefs(run.Finish()))
+				} else {
+					assert.Contains(t, run.Stopped(), c.stops)
+					assert.Empty(t, run.Messages())
+				}
+				assert.True(t, happened())
+				assert.Positive(t, shared.Load())
+			})
+		})
+	}
+}
+
+func TestOneMoreTableHasNoOtherDescribedAgain(t *testing.T) {
+	t.Parallel()
+	harness.NeedStandIn(t, "hooks")
+	// So few are described in requests of their own, which can be counted.
+	s := serverWithMany(t, harness.ChangeTable, 10)
+	run := s.Pipeline(settings{"notices": []string{"schema"}}).Start(nil)
+	run.Await(10)
+	described := countRequests(s, func(text string) bool { return strings.Contains(text, "sp_cdc_get_captured_columns") })
+
+	s.Exec("GRANT SELECT ON SCHEMA::dbo TO reader; GRANT SELECT ON SCHEMA::cdc TO reader")
+	s.Table(harness.ChangeTable, "late", idAndValue)
+	s.Commit("INSERT late VALUES (1, 'a')")
+	s.Commit("INSERT t3 VALUES (2, 'a')")
+	assert.Equal(t, []string{"schema", "insert 1", "insert 2"}, harness.Briefs(run.Await(13)[10:]))
+	assert.Equal(t, int64(1), described.Load())
+
+	// A quiet table is altered just before a session ends. The next has its old description, and must still notice.
+	s.Exec("ALTER TABLE t5 ALTER COLUMN v varchar(30)")
+	s.Table(harness.ChangeTable, "later", idAndValue)
+	s.Capture()
+	var tables []string
+	for _, notice := range run.Await(15)[13:] {
+		tables = append(tables, notice.Table)
+	}
+	assert.ElementsMatch(t, []string{"dbo.t5", "dbo.later"}, tables)
 }

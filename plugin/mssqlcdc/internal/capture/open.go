@@ -20,10 +20,10 @@ import (
 )
 
 // open checks the config and the checkpoint against the server, stores where reading begins, and builds a session from the plan.
-func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, error) {
+func (r *Reader) open(ctx context.Context, client *sqlserver.Client, left handover) (*session, error) {
 	policy := r.config.Policy
 	policy.Running = r.running
-	facts, commits, err := resume.Observe(ctx, client, r.state, policy)
+	facts, commits, err := resume.Observe(ctx, recalling{client, left.sources}, r.state, policy)
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 	s.tasks = make(chan batch.Task, policy.Connections-1)
 	survey := client.Survey(plan.Sources())
 	turn := r.config.Turns.For(s.queue, r.batches)
-	reads := stream.Config{Server: client, Survey: survey, Timeline: commits, Tables: s.tables, Queue: turn.QueueAndTake, Go: s.workers.Go}
+	reads := stream.Config{Server: client, Gathering: client.Gathering(), Survey: survey, Timeline: commits, Tables: s.tables, Queue: turn.QueueAndTake, Go: s.workers.Go}
 	var changes stream.Planner = stream.NewSpans(reads, policy.Connections, r.sizes)
 	if policy.Read.Path == sqlserver.Net {
 		changes = stream.NewNetRanges(reads, r.config.NetInterval, plan.Begin.OpenRanges)
@@ -92,6 +92,7 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client) (*session, 
 	s.monitor = monitor.New(monitor.Config{
 		Server: client, Survey: survey, Timeline: commits, Policy: policy, Facts: &facts, Plan: &plan, Retention: r.config.Retention,
 		Next: s.batches.Next, Saved: r.keeper.Saved, Manage: advance, Metrics: r.metrics, Log: r.log, Once: r.once, Interval: pace.checkInterval,
+		Previous: left.monitor,
 	})
 	return s, nil
 }
@@ -117,13 +118,15 @@ func (r *Reader) tablesOf(plan *resume.Plan) (tables []*batch.Table, notices []f
 		if t.Moved {
 			notices = append(notices, encoder.Gap(start, t.Window.Judge().String(), t.LostFrom, t.LostTo))
 		}
-		if r.described[t.Source.QuotedTable()] != describeForNotice(encoder) {
+		if r.sendsSchemas() && r.described[t.Source.QuotedTable()] != describeForNotice(encoder) {
 			notices = append(notices, encoder.Schema(start))
 		}
 		tables = append(tables, &batch.Table{Entry: t.Entry, Source: t.Source, Encoder: encoder, Start: entry.Position})
 	}
 	return tables, notices, nil
 }
+
+func (r *Reader) sendsSchemas() bool { return slices.Contains(r.config.Notices, change.Schema) }
 
 func describeForNotice(table *format.Table) string {
 	return fmt.Sprint(table.Instance, table.Info.Columns, table.Info.Key)

@@ -48,6 +48,8 @@ type Reader struct {
 	// described is each table's last schema notice.
 	described map[string]string
 	sizes     batch.RowSizes
+	// left is what the last session has left to the next. It is zero as a rule.
+	left handover
 }
 
 // NewReader returns a Reader that reads while the lease is held.
@@ -124,7 +126,9 @@ func (r *Reader) runSession(ctx context.Context, tenure *lease.Tenure, generatio
 	defer client.Close()
 	defer hangUp()
 
-	s, err := r.open(ctx, client)
+	left := r.left
+	r.left = handover{}
+	s, err := r.open(ctx, client, left)
 	if err != nil {
 		return err
 	}
@@ -132,10 +136,13 @@ func (r *Reader) runSession(ctx context.Context, tenure *lease.Tenure, generatio
 	defer r.metrics.Reading(false)
 	err = s.run(ctx, hangUp)
 	r.stopAt = s.poller.stopAt
-	if s.announced {
+	if s.announced && r.sendsSchemas() {
 		for _, t := range s.tables {
 			r.described[t.Source.QuotedTable()] = describeForNotice(t.Encoder)
 		}
+	}
+	if errors.Is(err, resume.ErrInstancesChanged) {
+		r.left = s.handOver()
 	}
 	if !errors.Is(err, errFinished) {
 		return err

@@ -54,7 +54,7 @@ func (s *session) run(ctx context.Context, hangUp func()) error {
 
 	err := s.batches.Open(ctx, s.opening, s.notices)
 	if err == nil {
-		s.announced = true
+		s.announced, s.opening, s.notices = true, checkpoint.State{}, nil
 		err = s.follow(ctx)
 	}
 	if errors.Is(err, errFinished) {

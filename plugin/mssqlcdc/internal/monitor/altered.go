@@ -37,7 +37,7 @@ func (a alteration) isCaptured() bool {
 // checkAltered fails with sqlserver.ErrSchemaChanged if a table is no longer as described.
 // A new type reaches the change table only when capture does, so an altered table is looked at until capture is past it.
 func (m *Monitor) checkAltered(ctx context.Context, health window.Health) error {
-	opened := m.config.Facts.Health
+	opened := m.described
 	since := timeline.ReadingAt(opened.Since, opened.Now.Location()).Add(-alterMargin)
 	altered, err := m.config.Server.AlteredSince(ctx, since)
 	if err != nil {
@@ -71,7 +71,7 @@ func (m *Monitor) checkAltered(ctx context.Context, health window.Health) error 
 
 // noteAlteration records that a table was last altered at a time, and returns what is known of that.
 func (m *Monitor) noteAlteration(source *sqlserver.Source, at, now time.Time) alteration {
-	opened := m.config.Facts.Health
+	opened := m.described
 	last, known := m.altered[source.TableID]
 	switch {
 	case !known && at.Before(timeline.ReadingAt(opened.Now, opened.Now.Location())):
@@ -86,8 +86,12 @@ func (m *Monitor) noteAlteration(source *sqlserver.Source, at, now time.Time) al
 }
 
 func (m *Monitor) lookAt(ctx context.Context, source *sqlserver.Source, health window.Health) error {
+	// A look that the end of the session cuts short must not count for the next.
+	if err := m.config.Server.CheckShape(ctx, source); err != nil {
+		return err
+	}
 	last := m.altered[source.TableID]
 	last.reached = health.Newest
 	m.altered[source.TableID] = last
-	return m.config.Server.CheckShape(ctx, source)
+	return nil
 }

@@ -63,6 +63,8 @@ type Config struct {
 	Log, Once logging.Logger
 	// Interval returns the time until the next round.
 	Interval func() time.Duration
+	// Previous is the Monitor of the last session, if this one goes on with its descriptions of the tables.
+	Previous *Monitor
 }
 
 // Monitor belongs to the goroutine that calls Run.
@@ -74,11 +76,19 @@ type Monitor struct {
 	warned map[string]time.Time
 	// altered is by object id.
 	altered map[int64]alteration
+	// described is how capture stood when the oldest description was made, and inherited tells that this was in an earlier session.
+	described window.Health
+	inherited bool
 }
 
 // New returns the Monitor of one session.
 func New(config Config) *Monitor {
-	return &Monitor{config: config, warned: map[string]time.Time{}, altered: map[int64]alteration{}}
+	m := &Monitor{config: config, warned: map[string]time.Time{}, altered: map[int64]alteration{}, described: config.Facts.Health}
+	if previous := config.Previous; previous != nil {
+		m.altered, m.described, m.inherited = previous.altered, previous.described, true
+		m.config.Previous = nil // or no session would ever be freed
+	}
+	return m
 }
 
 // Run returns when the session must end.
@@ -94,11 +104,15 @@ func (m *Monitor) Run(ctx context.Context) (err error) {
 		if err := m.report(ctx, health); err != nil {
 			return err
 		}
-		// The session has only just checked everything.
-		if !first {
-			if err := m.check(ctx, health); err != nil {
-				return err
-			}
+		// The session has only just checked everything, but for the tables that it has not described itself.
+		switch {
+		case !first:
+			err = m.check(ctx, health)
+		case m.inherited:
+			err = m.checkAltered(ctx, health)
+		}
+		if err != nil {
+			return err
 		}
 		if err := retry.Sleep(ctx, m.config.Interval()); err != nil {
 			return err

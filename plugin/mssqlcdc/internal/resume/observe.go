@@ -199,7 +199,7 @@ func (o *observer) describe(ctx context.Context) error {
 	instances := started(slices.Concat(o.facts.Selection.Tables...))
 	described := make([]Described, len(instances))
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(o.policy.Connections)
+	group.SetLimit(sqlserver.AtOnce(o.policy.Connections, len(instances)))
 	for i, instance := range instances {
 		group.Go(func() error {
 			source, err := o.server.Describe(ctx, o.facts.Database, instance, o.policy.Read)

@@ -19,6 +19,8 @@ const (
 	progressInterval = 10 * time.Second
 	// hiddenTries is how often rows must seem hidden. The server's own count can be off for a moment while rows come and go.
 	hiddenTries = 3
+	// mostEndBatches is about how many batches are cut only because a table has ended.
+	mostEndBatches = 50
 )
 
 // load is one table's snapshot.
@@ -95,6 +97,10 @@ func (s *Loader) finish(ctx context.Context, batches *batch.Batcher, l *load, pr
 	if len(s.loading) == 0 {
 		// Whoever waits for the copy should not also wait for batch.wait.
 		return batches.CutNow(ctx)
+	}
+	// Each batch has a copy of the whole checkpoint, so a batch for each of 10,000 small tables would cost far more than their rows.
+	if tablesPerBatch := 1 + len(s.config.Tables)/mostEndBatches; len(s.loading)%tablesPerBatch != 0 {
+		return nil
 	}
 	return batches.CutIfDue(ctx, true)
 }

@@ -1,8 +1,8 @@
 package snapshot
 
 import (
+	"container/list"
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -23,9 +23,9 @@ type pendingRange struct {
 
 // rangeQueue holds the pending ranges. One goroutine takes them, and the tasks put some back.
 type rangeQueue struct {
-	// mu guards ranges.
+	// mu guards ranges, whose values are of the type pendingRange.
 	mu     sync.Mutex
-	ranges []pendingRange
+	ranges list.List
 	added  chan struct{}
 }
 
@@ -35,7 +35,7 @@ func newRangeQueue() *rangeQueue { return &rangeQueue{added: make(chan struct{},
 func (q *rangeQueue) append(r pendingRange) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.ranges = append(q.ranges, r)
+	q.ranges.PushBack(r)
 	signal(q.added)
 }
 
@@ -43,7 +43,7 @@ func (q *rangeQueue) append(r pendingRange) {
 func (q *rangeQueue) putBack(r pendingRange) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.ranges = slices.Insert(q.ranges, 0, r)
+	q.ranges.PushFront(r)
 	signal(q.added)
 }
 
@@ -77,10 +77,11 @@ func (q *rangeQueue) take(ctx context.Context) (pendingRange, error) {
 func (q *rangeQueue) takeDue() (next pendingRange, found, others bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	i := slices.IndexFunc(q.ranges, func(r pendingRange) bool { return time.Now().After(r.notBefore) })
-	if i >= 0 {
-		next = q.ranges[i]
-		q.ranges = slices.Delete(q.ranges, i, i+1)
+	for each := q.ranges.Front(); each != nil; each = each.Next() {
+		if r := each.Value.(pendingRange); time.Now().After(r.notBefore) {
+			q.ranges.Remove(each)
+			return r, true, q.ranges.Len() > 0
+		}
 	}
-	return next, i >= 0, len(q.ranges) > 0
+	return next, false, q.ranges.Len() > 0
 }

@@ -123,7 +123,7 @@ func New(ctx context.Context, config Config) (*Loader, error) {
 	}
 	s.found = make([]*load, len(tables))
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(config.Connections)
+	group.SetLimit(sqlserver.AtOnce(config.Connections, len(tables)))
 	for i, t := range tables {
 		group.Go(func() error {
 			source, err := s.describeRows(ctx, t)

@@ -84,6 +84,8 @@ func (s *Server) observe(kind string, began time.Time) {
 type Client struct {
 	server                 *Server
 	control, side, readers pool
+	// These are used by the Client that Gathering returns.
+	readGatherer, sideGatherer *gatherer
 }
 
 // pool is some of a Client's connections.
@@ -94,16 +96,21 @@ type pool struct {
 	scan *scan
 	// loan is nil unless db is shared with other clients.
 	loan *loan
+	// gatherer is set by Gathering.
+	gatherer *gatherer
 }
 
 // Client returns a client that reads changes on up to `readers` connections.
 // All its connections are cut when ctx ends.
 func (s *Server) Client(ctx context.Context, readers int) *Client {
+	c := &Client{server: s, readGatherer: newGatherer(readers), sideGatherer: newGatherer(readers)}
 	if s.shared != nil {
-		return s.shared.client(ctx, s, readers)
+		c.control, c.side, c.readers = s.shared.lend(ctx, s, readers)
+		return c
 	}
 	open := func(size int) pool { return pool{db: s.open(ctx, size, size), server: s} }
-	return &Client{server: s, control: open(controlConnections), side: open(sideConnections), readers: open(readers)}
+	c.control, c.side, c.readers = open(controlConnections), open(sideConnections), open(readers)
+	return c
 }
 
 // open returns up to `most` connections, or any number for 0. They are cut when ctx ends.
@@ -209,6 +216,12 @@ func withConn(ctx context.Context, p pool, use func(*mssql.Conn) error) error {
 // ask runs a request with a short reply on any connection of the pool. It is repeated while locks
 // are in its way, so read must not add to what an earlier call of it has gathered.
 func ask(ctx context.Context, p pool, text string, args []driver.NamedValue, read func(*reply) error) error {
+	if p.gatherer != nil {
+		err := p.gather(ctx, &part{text: text, args: args, read: read}, func(alone pool) error { return ask(ctx, alone, text, args, read) })
+		if !errors.Is(err, ErrApart) {
+			return err
+		}
+	}
 	return p.server.repeatWhileBlocked(ctx, always, func() error {
 		return withConn(ctx, p, func(conn *mssql.Conn) error { return query(ctx, conn, p.server.preamble()+text, args, read) })
 	})
@@ -228,6 +241,9 @@ const drainTime = 100 * time.Millisecond
 // askForRows runs a request whose reply may be long, once. After an error from read, it closes the connection unless the rest comes
 // quickly. A cancel would be answered only behind all that is under way, which on a thin link takes longer than the driver waits.
 func askForRows(ctx context.Context, p pool, text string, args []driver.NamedValue, read func(*reply) error) error {
+	if p.gatherer != nil {
+		return p.gather(ctx, &part{text: text, args: args, read: read}, func(alone pool) error { return askForRows(ctx, alone, text, args, read) })
+	}
 	return p.lend(ctx, func(conn connection) error {
 		var abandoned error
 		var drain *time.Timer

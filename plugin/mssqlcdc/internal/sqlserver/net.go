@@ -16,9 +16,9 @@ import (
 // ghosts. So deletes come first for a key that was replaced by one which only the
 // server takes for the same, as 'a' by 'A', and, if ghosts is set, for a key that came and went.
 func (c *Client) ReadNet(ctx context.Context, s *Source, from, to lsn.LSN, ghosts bool, visit func(*Row) error) error {
-	request := s.statements.whole
+	request := s.statements().whole
 	if ghosts {
-		request = s.statements.withGhosts
+		request = s.statements().withGhosts
 	}
 	return c.read(ctx, s, request, lsn.Before(from), to, nil, visit)
 }

@@ -18,7 +18,7 @@ func (c *Client) InsertsBeforeDelete(ctx context.Context, s *Source, at lsn.LSN)
 	text := selectMaxLSN + fmt.Sprintf(`SELECT TOP (1) 1 FROM %s GROUP BY %s
 HAVING MIN(CASE WHEN c.[__$operation] = 2 THEN c.[__$seqval] END) < MAX(CASE WHEN c.[__$operation] = 1 THEN c.[__$seqval] END);
 `, s.wantedRows(), strings.Join(key, ", "))
-	err = ask(ctx, c.control, text+s.statements.after, s.args(lsn.Before(at), at), func(r *reply) error {
+	err = ask(ctx, c.control, text+s.statements().after, s.args(lsn.Before(at), at), func(r *reply) error {
 		if err := r.reaches(at); err != nil {
 			return err
 		}
@@ -40,7 +40,7 @@ func (c *Client) SurvivingKeys(ctx context.Context, s *Source, at lsn.LSN, visit
 	text := selectMaxLSN + fmt.Sprintf("SELECT %s FROM %s;\n",
 		strings.Join(key, ", "), s.narrow(s.netFunction()+"(@from, @to, N'all') AS c WHERE c.[__$operation] <> 1", true))
 	values := make([]driver.Value, s.width())
-	return s.named(ask(ctx, c.readers, text+s.statements.after, s.args(lsn.Before(at), at), func(r *reply) error {
+	return s.named(ask(ctx, c.readers, text+s.statements().after, s.args(lsn.Before(at), at), func(r *reply) error {
 		if err := r.reaches(at); err != nil {
 			return err
 		}

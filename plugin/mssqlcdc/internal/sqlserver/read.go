@@ -43,11 +43,11 @@ var ErrEnough = errors.New("enough rows")
 // The rows count only if Read returns nil: that proves that the window covered
 // the range before and after them, and that the columns are as described.
 func (c *Client) Read(ctx context.Context, s *Source, from lsn.Position, to lsn.LSN, limit int, visit func(*Row) error) error {
-	request, more := s.statements.whole, args(arg("rows", int64(limit)))
+	request, more := s.statements().whole, args(arg("rows", int64(limit)))
 	if s.Path == ChangeTable && from.Inside() {
-		request = s.statements.inside
+		request = s.statements().inside
 		if from.Command == 0 {
-			request = s.statements.insideUnnumbered
+			request = s.statements().insideUnnumbered
 		}
 		operation := int64(from.Step)
 		if operation == OpAfterUpdate {
@@ -100,7 +100,7 @@ func (c *Client) read(ctx context.Context, s *Source, request read, from lsn.Pos
 
 // FirstCommit returns the first transaction from `from` to `to` that changes the table, or zero if none does.
 func (c *Client) FirstCommit(ctx context.Context, s *Source, from lsn.Position, to lsn.LSN) (first lsn.LSN, err error) {
-	text := selectMaxLSN + "SELECT TOP (1) c.[__$start_lsn] FROM " + s.wantedChanges() + " ORDER BY c.[__$start_lsn];\n" + s.statements.after
+	text := selectMaxLSN + "SELECT TOP (1) c.[__$start_lsn] FROM " + s.wantedChanges() + " ORDER BY c.[__$start_lsn];\n" + s.statements().after
 	err = ask(ctx, c.readers, text, s.args(from, to), func(r *reply) error {
 		if err := r.reaches(to); err != nil {
 			return err
@@ -123,7 +123,7 @@ func (c *Client) CheckRead(ctx context.Context, s *Source, from lsn.Position, to
 }
 
 func (s *Source) checkAfter(ctx context.Context, p pool, from lsn.Position, to lsn.LSN) error {
-	return ask(ctx, p, s.statements.after, s.args(from, to), func(r *reply) error { return s.readAfter(r, from) })
+	return ask(ctx, p, s.statements().after, s.args(from, to), func(r *reply) error { return s.readAfter(r, from) })
 }
 
 // readAfter checks the reply to readStatements.after.

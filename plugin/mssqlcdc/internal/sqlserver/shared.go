@@ -70,13 +70,12 @@ type loan struct {
 	slots    chan struct{}
 }
 
-func (s *Shared) client(ctx context.Context, server *Server, readers int) *Client {
+// lend returns one client's pools.
+func (s *Shared) lend(ctx context.Context, server *Server, readerCount int) (control, side, readers pool) {
 	borrow := func(db *sql.DB, size int) pool {
 		return pool{db: db, server: server, loan: &loan{ctx, make(chan struct{}, size)}}
 	}
-	return &Client{
-		server: server, control: borrow(s.control, controlConnections), side: borrow(s.side, sideConnections), readers: borrow(s.readers, readers),
-	}
+	return borrow(s.control, controlConnections), borrow(s.side, sideConnections), borrow(s.readers, readerCount)
 }
 
 // lendShared lends a connection that is in the client's database, and cuts it if the client ends meanwhile.

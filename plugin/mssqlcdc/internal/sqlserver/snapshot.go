@@ -21,7 +21,7 @@ import (
 // CountRows returns the server's running count of the table's rows, which costs no scan.
 func (c *Client) CountRows(ctx context.Context, s *Source) (rows int64, err error) {
 	const text = `SELECT SUM(p.[rows]) FROM sys.partitions AS p WHERE p.object_id = @table AND p.index_id IN (0, 1);`
-	err = ask(ctx, c.side, text, args(arg("table", s.TableID)), func(r *reply) error {
+	err = ask(ctx, c.Gathering().side, text, args(arg("table", s.TableID)), func(r *reply) error {
 		r.needRow()
 		rows = field[int64](r, 0)
 		return nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -95,7 +96,8 @@ type Source struct {
 
 	// incomplete has the columns that completeValues works on, and nullableKey those that requireKey does.
 	incomplete, nullableKey []Column
-	statements              readStatements
+	// statements are built at first use. They take 6 kB, and most of 10,000 tables may never change.
+	statements func() readStatements
 }
 
 type capturedColumn struct {
@@ -123,10 +125,24 @@ type ReadOptions struct {
 // Describe finds out how to read an instance, and so proves that the login may.
 func (c *Client) Describe(ctx context.Context, db Database, instance Instance, options ReadOptions) (*Source, error) {
 	s := &Source{Instance: instance, Database: db, options: options, firstAdded: noneAdded, described: time.Now(), nextHistoryAge: new(atomic.Int64)}
-	if err := c.describe(ctx, s); err != nil {
+	if err := c.Gathering().describe(ctx, s); err != nil {
 		return nil, s.explain(err)
 	}
 	return s, nil
+}
+
+// Describes reports whether the source is of this very instance. It is false if the table has had a second one, which often comes with a change.
+func (s *Source) Describes(instance Instance) bool {
+	sameTable := s.TableID == instance.TableID && s.Schema == instance.Schema && s.Table == instance.Table
+	sameInstance := s.Name == instance.Name && s.Created.Equal(instance.Created) && slices.Equal(s.Instance.Key, instance.Key)
+	return sameTable && sameInstance && s.Sibling == "" && instance.Sibling == ""
+}
+
+// Relisted returns the source with what a later listing says of the instance that it Describes, such as its start.
+func (s *Source) Relisted(db Database, instance Instance) *Source {
+	relisted := *s
+	relisted.Database, relisted.Instance = db, instance
+	return &relisted
 }
 
 func (c *Client) describe(ctx context.Context, s *Source) (err error) {
@@ -187,6 +203,7 @@ func (c *Client) DescribeTable(ctx context.Context, changes *Source) (*Source, e
 			s.captured = append(s.captured, capturedColumn{name: column.Name, id: column.ID, ordinal: column.Ordinal})
 		}
 	}
+	c = c.Gathering()
 	err := c.fetchShape(ctx, s, SourceTable)
 	if err == nil {
 		s.planColumns()
@@ -249,7 +266,7 @@ func (s *Source) finish() error {
 		return stop.Faultf("%s.%s has no column left to read. Add the table to exclude, or take a column out of exclude_columns.", s.Schema, s.Table)
 	}
 	s.unchanged = s.planUnchangedValues()
-	s.statements = s.buildStatements()
+	s.statements = sync.OnceValue(s.buildStatements)
 	return s.checkKey()
 }
 
@@ -288,6 +305,7 @@ func (s *Source) planColumns() {
 		live[column.id] = column
 	}
 	index := len(s.headColumns())
+	s.Columns = make([]Column, 0, len(s.captured))
 	for i, captured := range s.captured {
 		today, exists := live[captured.id]
 		if today.computed {

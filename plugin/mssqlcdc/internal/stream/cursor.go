@@ -2,10 +2,12 @@ package stream
 
 import (
 	"context"
+	"errors"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
 // cursor goes through one table's changes in one span, a page ahead of the merger.
@@ -50,17 +52,20 @@ func (c *cursor) fill(ctx context.Context) (bool, error) {
 			return false, c.table.ChangesError(c.page.err)
 		}
 		if !c.span.to.Less(c.page.next.Needs()) {
-			c.prefetch(ctx, c.page.next, c.page.reach)
+			c.prefetch(ctx, c.server, c.page.next, c.page.reach)
 		}
 	}
 	return true, nil
 }
 
-func (c *cursor) prefetch(ctx context.Context, from lsn.Position, reach int) {
+func (c *cursor) prefetch(ctx context.Context, via Server, from lsn.Position, reach int) {
 	fetched := make(chan page, 1)
 	c.fetched = fetched
 	c.start(func() {
-		p, err := c.fetch(ctx, from, reach)
+		p, err := c.fetch(ctx, via, from, reach)
+		if errors.Is(err, sqlserver.ErrApart) {
+			p, err = c.fetch(ctx, c.server, from, reach)
+		}
 		p.err = err
 		if c.span.to.Less(p.next.Needs()) {
 			c.span.unfinished.Add(-1)

@@ -54,6 +54,7 @@ func (s *Spans) merge(ctx context.Context, next *span, batches *batch.Batcher) e
 	}
 
 	next.resize(&s.commits, bytes)
+	s.commitBytes.Store(int64(bytes / max(1, len(next.commits))))
 	return batches.Complete(ctx, next.to, next.end, next.caughtUp)
 }
 

@@ -26,26 +26,26 @@ func (c *cursor) pageSize(leastRows int) pageSize {
 	return pageSize{rows: rows, mostBytes: 2 * max(budget, min(rows, updateRows)*rowBytes)}
 }
 
-// fetch reads one page, which ends where the next read can start.
-func (c *cursor) fetch(ctx context.Context, from lsn.Position, reach int) (p page, err error) {
+// fetch reads one page, which ends where the next read can start. Its rows come through `via`.
+func (c *cursor) fetch(ctx context.Context, via Server, from lsn.Position, reach int) (p page, err error) {
 	switch source := c.table.Source; {
 	case source.Path == sqlserver.ChangeTable && !source.KeyUnproven:
-		p, err = c.fetchChanges(ctx, from)
+		p, err = c.fetchChanges(ctx, via, from)
 	case source.Path == sqlserver.Function && c.rowSize.Estimate() > hugeRowBytes:
 		p, err = c.findLarge(ctx, from)
 	default:
-		p, err = c.fetchTransactions(ctx, lsn.Before(from.Needs()), reach)
+		p, err = c.fetchTransactions(ctx, via, lsn.Before(from.Needs()), reach)
 	}
 	p.messages = c.table.Unsent(p.messages)
 	return p, err
 }
 
 // fetchChanges ends behind any whole change, since the change table can be read from any row.
-func (c *cursor) fetchChanges(ctx context.Context, from lsn.Position) (page, error) {
+func (c *cursor) fetchChanges(ctx context.Context, via Server, from lsn.Position) (page, error) {
 	size, writer := c.pageSize(updateRows), c.table.NewWriter(c.span.timeOf)
 	var next lsn.Position
 	rows, full := 0, false
-	err := c.server.Read(ctx, c.table.Source, from, c.span.to, size.rows, func(row *sqlserver.Row) error {
+	err := via.Read(ctx, c.table.Source, from, c.span.to, size.rows, func(row *sqlserver.Row) error {
 		rows++
 		full = rows == size.rows
 		if err := writer.Add(row); err != nil {
@@ -85,12 +85,12 @@ func (c *cursor) findLarge(ctx context.Context, from lsn.Position) (page, error)
 }
 
 // fetchTransactions ends between two transactions: the function can start nowhere else, and only a whole one can be put in order.
-func (c *cursor) fetchTransactions(ctx context.Context, from lsn.Position, reach int) (page, error) {
+func (c *cursor) fetchTransactions(ctx context.Context, via Server, from lsn.Position, reach int) (page, error) {
 	to, firstCommit := c.span.to, c.span.index(from.LSN)
 	if reach > 0 && firstCommit+reach < len(c.span.commits) {
 		to = c.span.commits[firstCommit+reach-1].LSN
 	}
-	writer, unfinished, err := c.readTransactions(ctx, from, to, c.pageSize(leastTransactionRows))
+	writer, unfinished, err := c.readTransactions(ctx, via, from, to, c.pageSize(leastTransactionRows))
 	switch {
 	case err != nil:
 		return page{}, err
@@ -109,7 +109,7 @@ func (c *cursor) fetchTransactions(ctx context.Context, from lsn.Position, reach
 
 // fetchLarge holds one transaction of the change table in memory, if it can, to look for rows that share a key.
 func (c *cursor) fetchLarge(ctx context.Context, at lsn.LSN) (page, error) {
-	writer, unfinished, err := c.readTransactions(ctx, lsn.Before(at), at, pageSize{rows: math.MaxInt, mostBytes: maxReorderBytes})
+	writer, unfinished, err := c.readTransactions(ctx, c.server, lsn.Before(at), at, pageSize{rows: math.MaxInt, mostBytes: maxReorderBytes})
 	switch {
 	case err != nil:
 		return page{}, err
@@ -120,11 +120,11 @@ func (c *cursor) fetchLarge(ctx context.Context, at lsn.LSN) (page, error) {
 }
 
 // readTransactions returns a finished writer, unless the read stopped at its size. Then it also returns the transaction that it stopped in.
-func (c *cursor) readTransactions(ctx context.Context, from lsn.Position, to lsn.LSN, size pageSize) (_ *orderedWriter, unfinished lsn.LSN, err error) {
+func (c *cursor) readTransactions(ctx context.Context, via Server, from lsn.Position, to lsn.LSN, size pageSize) (_ *orderedWriter, unfinished lsn.LSN, err error) {
 	writer := newOrderedWriter(c.table, c.span.timeOf)
 	var last lsn.LSN
 	rows, cutShort := 0, false
-	err = c.server.Read(ctx, c.table.Source, from, to, size.rows, func(row *sqlserver.Row) error {
+	err = via.Read(ctx, c.table.Source, from, to, size.rows, func(row *sqlserver.Row) error {
 		if row.Position.LSN != last {
 			last = row.Position.LSN
 			if err := writer.mark(); err != nil {

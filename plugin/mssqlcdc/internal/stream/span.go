@@ -18,6 +18,8 @@ const (
 	maxSpanBytes     = 6 << 20
 	firstSpanCommits = 4
 	maxSpanCommits   = 16384
+	// smallPageBytes is where a page costs less than its round trip.
+	smallPageBytes = 2 * tableShareBytes
 )
 
 // span is a run of commits. Spans do not depend on each other, so several are

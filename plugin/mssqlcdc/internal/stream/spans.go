@@ -16,6 +16,8 @@ type Spans struct {
 	sizes       map[*batch.Table]*batch.RowSize
 	// commits is the length of the next span. The task that merges a span sets it.
 	commits atomic.Int64
+	// commitBytes is what a commit gave, on average, in the last span that was merged.
+	commitBytes atomic.Int64
 }
 
 // NewSpans returns the Planner of the modes all and all_with_old.
@@ -84,11 +86,23 @@ func (s *Spans) read(ctx context.Context, within *span, tables []*batch.Table, f
 		}
 	}
 	within.unfinished.Store(int64(len(within.cursors)))
+	first := s.firstServer(within)
 	for _, c := range within.cursors {
 		start := lsn.Before(from)
 		if start.Less(c.table.Start) {
 			start = c.table.Start
 		}
-		c.prefetch(ctx, start, 0)
+		c.prefetch(ctx, first, start, 0)
 	}
+}
+
+// firstServer returns the one for each table's first page. Small pages share requests; large ones are faster on several connections.
+func (s *Spans) firstServer(within *span) Server {
+	if s.config.Gathering == nil || len(within.cursors) <= s.connections {
+		return s.config.Server
+	}
+	if int(s.commitBytes.Load())*len(within.commits)/len(within.cursors) > smallPageBytes {
+		return s.config.Server
+	}
+	return s.config.Gathering
 }

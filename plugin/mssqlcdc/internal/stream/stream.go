@@ -29,9 +29,11 @@ type Survey interface {
 
 // Config is what a Planner works with.
 type Config struct {
-	Server   Server
-	Survey   Survey
-	Timeline *timeline.Timeline
+	Server Server
+	// Gathering, if set, is for small reads of many tables. See sqlserver.Client.Gathering.
+	Gathering Server
+	Survey    Survey
+	Timeline  *timeline.Timeline
 	// Tables are in the order of the Survey's sources.
 	Tables []*batch.Table
 	Queue  batch.Queue
