@@ -60,7 +60,7 @@ func (b bench) idleDatabases() error {
 
 // busyDatabase includes the time that the quiet ones take to start.
 func (b bench) busyDatabase() error {
-	s, err := shopWith(backlog{narrow, 2_000_000, 10})
+	s, err := shopWith(backlog{narrow, b.rows(1_000_000), 10})
 	if err != nil {
 		return err
 	}

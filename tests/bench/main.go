@@ -63,9 +63,12 @@ func (b bench) cases() (all []benchCase) {
 	add("limited server: changes", func() error { return once.limited("", 1, 4, 8) })
 	add("limited server: snapshot", func() error { return once.limited(fromSnapshot, 1, 4) })
 	add("latency", b.latency)
+	add("latency: 100 tables, 50 ms away", b.distantLatency)
 	add("tables: 1,000 idle", b.idleTables)
 	add("tables: 1,000 at start", b.startUp)
 	add("tables: busy", b.busyTables)
+	add("tables: 1 busy of 10,000", b.oneBusyOfMany)
+	add("tables: snapshot of 10,000", b.snapshotOfMany)
 	add("databases: 200 idle", b.idleDatabases)
 	add("databases: 1 busy of 200", b.busyDatabase)
 

@@ -13,7 +13,7 @@ const distance = 5 * time.Millisecond
 
 // limited reads one table from a server that gives each connection only so much.
 func (b bench) limited(more string, connections ...int) error {
-	s, err := newShop(standin.Options{RowsPerSecond: 20_000, Latency: distance}, 1, backlog{narrow, 400_000, 10})
+	s, err := newShop(standin.Options{RowsPerSecond: 20_000, Latency: distance}, 1, backlog{narrow, b.rows(150_000), 10})
 	if err != nil {
 		return err
 	}
@@ -31,7 +31,8 @@ func (b bench) limited(more string, connections ...int) error {
 
 // busyTables spreads the same number of changes in three ways.
 func (b bench) busyTables() error {
-	const rows, busy, perTransaction = 2_000_000, 200, 10
+	const busy, perTransaction = 200, 10
+	rows := b.rows(1_000_000)
 	single, err := shopWith(backlog{narrow, rows, perTransaction})
 	if err != nil {
 		return err
@@ -70,7 +71,7 @@ func (b bench) startUp() error {
 // hugeTransaction shows how time and memory grow with ten times the rows.
 func (b bench) hugeTransaction() error {
 	var readers []reader
-	for _, rows := range []int{500_000, 5_000_000} {
+	for _, rows := range []int{b.rows(200_000), b.rows(2_000_000)} {
 		s, err := shopWith(backlog{narrow, rows, rows})
 		if err != nil {
 			return err

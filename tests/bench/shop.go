@@ -3,7 +3,6 @@ package main
 import (
 	"database/sql"
 	"fmt"
-	"strings"
 
 	_ "github.com/microsoft/go-mssqldb" // for setting tables up
 
@@ -35,13 +34,14 @@ func newShop(options standin.Options, tables int, first backlog) (*shop, error) 
 	if s.admin, err = sql.Open("sqlserver", server.URL()); err != nil {
 		return nil, err
 	}
-	var script strings.Builder
-	script.WriteString("EXEC sys.sp_cdc_enable_db; EXEC sys.sp_cdc_stop_job;")
-	for i := range tables {
-		fmt.Fprintf(&script, "CREATE TABLE dbo.t%[1]d (%[2]s); EXEC sys.sp_cdc_enable_table @source_schema = N'dbo', @source_name = N't%[1]d', @role_name = NULL;",
-			i, first.columns)
+	names := make([]string, tables)
+	for i := range names {
+		names[i] = fmt.Sprint("t", i)
 	}
-	if err := s.commit(script.String(), 0); err != nil {
+	if _, err := s.admin.Exec("EXEC sys.sp_cdc_enable_db; EXEC sys.sp_cdc_stop_job;"); err != nil {
+		return nil, err
+	}
+	if err := s.BulkCreate("shop", names, first.columns); err != nil {
 		return nil, err
 	}
 	return s, s.insert(0, 0, first)
