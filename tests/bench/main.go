@@ -56,6 +56,7 @@ func (b bench) cases() (all []benchCase) {
 	add("Postgres alone: snapshot", func() error { return b.postgresSnapshot(b.rows(200_000)) })
 	add("into Parquet", b.parquetBesideRelease)
 	add("outputs", once.outputs)
+	add("Kafka: encodings", once.kafkaEncodings)
 
 	add("commands", once.commands)
 	add("verify", func() error { return b.verify(b.rows(300_000)) })
