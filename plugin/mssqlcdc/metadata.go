@@ -12,13 +12,13 @@ import (
 
 // metadata builds Benthos messages. Setting keys is the dear part, and copies
 // share their map, so it is done once per table, transaction and operation.
-type metadata struct{ tables map[tableKey]*tableMetadata }
+type metadata struct{ changes, snapshots byInstance }
 
-// tableKey keeps only the newest description of each instance's changes, and of its snapshot.
-type tableKey struct {
-	instance string
-	snapshot bool
-}
+// byInstance keeps only the newest description of each instance.
+type byInstance map[string]*tableMetadata
+
+// keptSnapshots is enough, since tables are loaded one after another. Keeping 10,000 would take 100 MB.
+const keptSnapshots = 64
 
 type tableMetadata struct {
 	table *format.Table
@@ -43,7 +43,7 @@ func (m *metadata) attach(carried context.Context, messages []format.Message) *a
 	for i := range messages {
 		message := &messages[i]
 		if current == nil || current.table != message.Table {
-			current = m.of(message.Table, tableKey{message.Table.Instance, message.Op == change.Read || message.AllCopies})
+			current = m.of(message)
 		}
 		places[i] = place{carried, made, i}
 		store[i] = *current.template(message).Copy().WithContext(&places[i])
@@ -53,8 +53,18 @@ func (m *metadata) attach(carried context.Context, messages []format.Message) *a
 	return made
 }
 
-func (m *metadata) of(table *format.Table, key tableKey) *tableMetadata {
-	if known := m.tables[key]; known != nil && known.table == table {
+func (m *metadata) of(message *format.Message) *tableMetadata {
+	if message.Op != change.Read && message.Op != change.SnapshotEnd && !message.AllCopies {
+		return m.changes.of(message.Table)
+	}
+	if len(m.snapshots) > keptSnapshots {
+		clear(m.snapshots)
+	}
+	return m.snapshots.of(message.Table)
+}
+
+func (b *byInstance) of(table *format.Table) *tableMetadata {
+	if known := (*b)[table.Instance]; known != nil && known.table == table {
 		return known
 	}
 	info, _ := json.Marshal(table.Info) // strings, numbers and booleans cannot fail
@@ -67,11 +77,12 @@ func (m *metadata) of(table *format.Table, key tableKey) *tableMetadata {
 	if rowSchema := commonSchema(table); rowSchema != nil {
 		blank.MetaSetMut(change.MetaSchema, rowSchema)
 	}
-	if m.tables == nil {
-		m.tables = map[tableKey]*tableMetadata{}
+	if *b == nil {
+		*b = byInstance{}
 	}
-	m.tables[key] = &tableMetadata{table: table, blank: blank}
-	return m.tables[key]
+	made := &tableMetadata{table: table, blank: blank}
+	(*b)[table.Instance] = made
+	return made
 }
 
 func (t *tableMetadata) template(message *format.Message) *service.Message {

@@ -67,6 +67,7 @@ func NewTable(source *sqlserver.Source, epoch uint16, options Options) (*Table, 
 	}
 	t.databaseField = slices.Clip(appendString([]byte(`"database":`), t.Info.Database))
 	t.names = appendString(append(t.databaseField, `,"table":`...), t.Info.String())
+	t.columns, t.Info.Columns = make([]column, 0, len(source.Columns)), make([]change.Column, 0, len(source.Columns))
 	for _, c := range source.Columns {
 		described := column{
 			Column:    c,
@@ -83,9 +84,10 @@ func NewTable(source *sqlserver.Source, epoch uint16, options Options) (*Table, 
 		t.hasLongValues = t.hasLongValues || described.legacyLOB || c.Length == change.Max || c.Kind() == change.KindXML
 		t.Info.Columns = append(t.Info.Columns, c.Column)
 		t.columns = append(t.columns, described)
-		if !described.legacyLOB && !c.Dropped {
-			t.identity = append(t.identity, described)
-		}
+	}
+	t.identity = t.columns
+	if unrecorded := func(c column) bool { return c.legacyLOB || c.Dropped }; slices.ContainsFunc(t.columns, unrecorded) {
+		t.identity = slices.DeleteFunc(slices.Clone(t.columns), unrecorded)
 	}
 	for _, c := range source.KeyColumns {
 		t.Info.Key = append(t.Info.Key, c.Name)

@@ -2,7 +2,8 @@
 package lsn
 
 import (
-	"bytes"
+	"cmp"
+	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"regexp"
@@ -50,7 +51,12 @@ func (l *LSN) UnmarshalText(text []byte) (err error) {
 func (l LSN) IsZero() bool { return l == LSN{} }
 
 // Compare orders LSNs as the server does.
-func (l LSN) Compare(other LSN) int { return bytes.Compare(l[:], other[:]) }
+func (l LSN) Compare(other LSN) int {
+	if high, otherHigh := binary.BigEndian.Uint64(l[:]), binary.BigEndian.Uint64(other[:]); high != otherHigh {
+		return cmp.Compare(high, otherHigh)
+	}
+	return cmp.Compare(binary.BigEndian.Uint16(l[8:]), binary.BigEndian.Uint16(other[8:]))
+}
 
 // Less reports whether l comes before other.
 func (l LSN) Less(other LSN) bool { return l.Compare(other) < 0 }

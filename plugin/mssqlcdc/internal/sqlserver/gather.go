@@ -15,8 +15,11 @@ import (
 // Small requests about many tables spend their time on round trips: four connections, 50 ms away, manage 80 a second.
 // So those that would have to wait for a connection go to the server together, each as its own call of sp_executesql.
 
-// mostGathered keeps a request far below the limit of 2,100 parameters.
-const mostGathered = 32
+const (
+	// mostGathered keeps a request far below the limit of 2,100 parameters.
+	mostGathered = 32
+	fewGathered = 8
+)
 
 // ErrApart tells that a read went along with others, and that one of them failed. Its rows do not count.
 // Made again through a Client that does not gather, it gets an answer or an error of its own.
@@ -105,7 +108,8 @@ func (g *gatherer) take(own *part) []*part {
 		return nil
 	}
 	g.waiting = slices.Delete(g.waiting, i, i+1)
-	others := min(len(g.waiting), mostGathered-1)
+	// A share is left for each of the other connections, unless that would make more round trips of a few requests.
+	others := min(len(g.waiting), max(len(g.waiting)/cap(g.slots), fewGathered), mostGathered-1)
 	parts := append([]*part{own}, g.waiting[:others]...)
 	g.waiting = slices.Delete(g.waiting, 0, others)
 	return parts
