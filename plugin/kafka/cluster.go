@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -89,8 +88,12 @@ func createTopics(ctx context.Context, client *kgo.Client, partitions int32, con
 	responses, err := kadm.NewClient(client).CreateTopics(ctx, partitions, -1, settings, topics...)
 	refusals := map[string]error{}
 	for topic, response := range responses {
-		if response.Err != nil && !errors.Is(response.Err, kerr.TopicAlreadyExists) {
-			refusals[topic] = fmt.Errorf("%w (%s)", response.Err, cmp.Or(response.ErrMessage, "no more is said"))
+		switch {
+		case response.Err == nil, errors.Is(response.Err, kerr.TopicAlreadyExists):
+		case response.ErrMessage == "":
+			refusals[topic] = response.Err
+		default:
+			refusals[topic] = fmt.Errorf("%w (%s)", response.Err, response.ErrMessage)
 		}
 	}
 	return refusals, err
@@ -140,7 +143,7 @@ func folded(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
 // collision is the error for a topic that cannot exist beside another.
 func collision(other string) error {
 	return remedied{
-		fmt.Errorf("Kafka takes . and _ in a name for the same, so it cannot have this topic beside %s", other), //nolint:staticcheck // a name
+		fmt.Errorf("it cannot exist beside the topic %s, since Kafka takes . and _ in a name for the same", other),
 		"give one of the two tables another, such as with " + fieldTopic + `: 'cdc.${! @database }.${! @database_schema }-${! @table }'`,
 	}
 }

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -106,70 +107,84 @@ func (s *topicSet) forget(topic string) {
 // ensure returns why each of the topics that cannot be used cannot.
 func (s *topicSet) ensure(ctx context.Context, wanted map[string]retention) (map[string]error, error) {
 	names := slices.Sorted(maps.Keys(wanted))
-	infos, err := lookUp(ctx, s.client, false, names...)
+	answers, err := s.createMissing(ctx, names, wanted)
 	if err != nil {
 		return nil, err
 	}
-	missing := map[retention][]string{}
-	for _, name := range names {
-		if s.create && infos[name].isMissing() {
-			missing[wanted[name]] = append(missing[wanted[name]], name)
+	failures := map[string]error{}
+	for name, answer := range answers {
+		if errors.Is(answer, kerr.InvalidTopicException) {
+			failures[name] = explainMissing(ctx, s.client, name, answer)
 		}
 	}
-	created, denied := map[string]bool{}, map[string]error{}
-	for kind, topics := range missing {
-		if err := s.createAll(ctx, kind, topics, created, denied); err != nil {
-			return nil, err
-		}
+	names = slices.DeleteFunc(names, func(name string) bool { return failures[name] != nil })
+	if len(names) == 0 {
+		return failures, nil
 	}
 
-	if infos, err = lookUpPatiently(ctx, s.client, true, spreadTime, names...); err != nil {
+	infos, err := lookUpPatiently(ctx, s.client, true, spreadTime, names...)
+	if err != nil {
 		return nil, err
 	}
-	failures := map[string]error{}
 	for _, name := range names {
 		info := infos[name]
+		denied, asked := answers[name]
 		switch {
-		case created[name] && info.err != nil:
+		case info.err == nil:
+			s.remember(name, info.idText())
+		case asked && denied == nil:
 			failures[name] = fmt.Errorf("it is new, and not ready yet: %w", info.err)
 		case info.isMissing(), errors.Is(info.err, kerr.InvalidTopicException):
-			failures[name] = explainMissing(ctx, s.client, name, missingTopic(denied[name]))
-		case info.err != nil:
-			failures[name] = info.err
+			failures[name] = explainMissing(ctx, s.client, name, missingTopic(denied))
 		default:
-			s.remember(name, info.idText())
+			failures[name] = info.err
 		}
-		if info.err == nil && denied[name] != nil {
+		if info.err == nil && denied != nil {
 			s.log.Warnf("The topic %s has the brokers' default settings, under which a snapshot may expire, because the output could not create it: %v. "+
-				"Give it these settings: %v", name, denied[name], retentions[wanted[name]].configs)
+				"Give it these settings: %v", name, denied, retentions[wanted[name]].configs)
 		}
 	}
 	return failures, nil
 }
 
-// createAll notes in `denied` the topics that are left for the brokers to create. It fails if another try may work.
-func (s *topicSet) createAll(ctx context.Context, kind retention, topics []string, created map[string]bool, denied map[string]error) error {
-	// Kafka would refuse both of two that collide, and then create one with its defaults.
-	taken := map[string]bool{}
-	topics = slices.DeleteFunc(topics, func(topic string) bool {
-		collides := taken[folded(topic)]
-		taken[folded(topic)] = true
-		return collides
-	})
-	refusals, err := createTopics(ctx, s.client, -1, retentions[kind].configs, topics...)
-	if err != nil {
-		return err
+// createMissing returns the brokers' answer for each topic that it has asked for. It fails if another try may work.
+func (s *topicSet) createMissing(ctx context.Context, names []string, wanted map[string]retention) (map[string]error, error) {
+	if !s.create {
+		return nil, nil
 	}
-	for _, topic := range topics {
-		switch refusal := refusals[topic]; {
-		case refusal == nil:
-			created[topic] = true
-			s.log.Infof("The topic %s is new. It %s.", topic, retentions[kind].meaning)
-		case mayPass(refusal):
-			return refusal
-		default:
-			denied[topic] = refusal
+	infos, err := lookUp(ctx, s.client, false, names...)
+	if err != nil {
+		return nil, err
+	}
+	// Names that collide go in separate requests, in which the first is created and the second refused.
+	type request struct {
+		turn int
+		kind retention
+	}
+	requests, turns := map[request][]string{}, map[string]int{}
+	for _, name := range names {
+		if infos[name].isMissing() {
+			next := request{turns[folded(name)], wanted[name]}
+			requests[next] = append(requests[next], name)
+			turns[folded(name)]++
 		}
 	}
-	return nil
+
+	answers := map[string]error{}
+	for _, next := range slices.SortedFunc(maps.Keys(requests), func(a, b request) int { return cmp.Compare(a.turn, b.turn) }) {
+		refusals, err := createTopics(ctx, s.client, -1, retentions[next.kind].configs, requests[next]...)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range requests[next] {
+			answers[name] = refusals[name]
+			if mayPass(refusals[name]) {
+				return nil, refusals[name]
+			}
+			if refusals[name] == nil {
+				s.log.Infof("The topic %s is new. It %s.", name, retentions[next.kind].meaning)
+			}
+		}
+	}
+	return answers, nil
 }

@@ -55,6 +55,7 @@ func (b bench) cases() (all []benchCase) {
 	add("Postgres alone: mixed, hot rows", func() error { return b.postgresMixed(b.rows(100_000), b.rows(100_000), 200) })
 	add("Postgres alone: snapshot", func() error { return b.postgresSnapshot(b.rows(200_000)) })
 	add("into Parquet", b.parquetBesideRelease)
+	add("into Kafka: exactly once", b.exactlyOnce)
 	add("outputs", once.outputs)
 	add("Kafka: encodings", once.kafkaEncodings)
 

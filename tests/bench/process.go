@@ -16,6 +16,13 @@ import (
 type pipeline struct{ dir string }
 
 func newPipeline(input, output string) (pipeline, error) {
+	return newPipelineWith(input, output, fileCache)
+}
+
+func fileCache(dir string) string { return fmt.Sprintf("file: {directory: %q}", dir) }
+
+// newPipelineWith takes a function that returns the cache's YAML, given the pipeline's directory.
+func newPipelineWith(input, output string, cache func(dir string) string) (pipeline, error) {
 	dir, err := os.MkdirTemp("", "bench")
 	if err != nil {
 		return pipeline{}, err
@@ -25,8 +32,8 @@ func newPipeline(input, output string) (pipeline, error) {
 metrics: {logger: {}}
 input: %s
 output: %s
-cache_resources: [{label: state, file: {directory: %q}}]
-`, input, output, dir), 0o600)
+cache_resources: [{label: state, %s}]
+`, input, output, cache(dir)), 0o600)
 }
 
 func (p pipeline) path() string { return filepath.Join(p.dir, "pipeline.yaml") }

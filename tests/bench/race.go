@@ -26,6 +26,8 @@ type reader struct {
 	arrived func() (int, error)
 	// changes is what the figures are counted by, if that is not `want`.
 	changes int
+	// cache is nil for a file cache. See newPipelineWith.
+	cache func(dir string) string
 	// slow has it run only once.
 	slow bool
 }
@@ -55,7 +57,10 @@ func (r reader) run() (cost, error) {
 			return cost{}, err
 		}
 	}
-	config, err := newPipeline(r.input, r.output)
+	if r.cache == nil {
+		r.cache = fileCache
+	}
+	config, err := newPipelineWith(r.input, r.output, r.cache)
 	if err != nil {
 		return cost{}, err
 	}
