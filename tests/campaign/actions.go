@@ -35,6 +35,7 @@ var actions = []action{
 	{"cleanup up to the checkpoint", 3, (*schedule).cleanUpBehind},
 	{"second instance, or first dropped", 3, (*schedule).switchOver},
 	{"instance re-created", 1, (*schedule).recreate},
+	{"column widened", 2, func(s *schedule) bool { return s.source.widen(pick(s.random, s.source.tables...)) }},
 	{"restore", 4, (*schedule).backUpOrRestore},
 	{"reload of a table, or of some rows", 2, (*schedule).reload},
 	{"writer holding locks", 1, func(s *schedule) bool { s.source.transact(400 * time.Millisecond); return true }},

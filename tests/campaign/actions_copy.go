@@ -16,6 +16,7 @@ var postgresActions = []action{
 	{"Postgres gone back", 9, (*schedule).backUpOrRestorePostgres},
 	{"Postgres refusing rows", 2, (*schedule).refuseRows},
 	{"rows damaged in Postgres", 2, (*schedule).damageRows},
+	{"table renamed", 1, func(s *schedule) bool { s.source.rename(pick(s.random, s.source.tables...)); return true }},
 	{"verify --repair begun", 2, (*schedule).beginRepair},
 }
 

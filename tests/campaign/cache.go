@@ -132,6 +132,15 @@ func (c checkpoint) isAt(lsn string, committed time.Time) bool {
 	return true
 }
 
+// namesAll is false until a reader has noticed a rename, which is not in the log and can take it half a minute.
+func (c checkpoint) namesAll(tables []*table) bool {
+	named := map[string]bool{}
+	for _, entry := range c.Tables {
+		named[entry.Table] = true
+	}
+	return !slices.ContainsFunc(tables, func(t *table) bool { return !named[t.name] })
+}
+
 // checkpoints returns the copies that are whole.
 func (c *cache) checkpoints() (copies []checkpoint) {
 	c.mu.Lock()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin"
@@ -25,6 +26,10 @@ type config struct {
 	// refuses a checkpoint that has lost one: the source is not restored, and the read path is fixed.
 	losesCache bool
 	path       string
+	// filtered sends only the rows with an even n, so that most updates cross the filter.
+	filtered bool
+	// linkRate is the bytes a second that the server can send on a connection, or 0.
+	linkRate int
 }
 
 func newConfig(random *rand.Rand, destination Destination) config {
@@ -39,6 +44,12 @@ func newConfig(random *rand.Rand, destination Destination) config {
 		largeValues: random.IntN(40) == 0,
 		seqvals:     pick(random, standin.SeqvalsShared, standin.SeqvalsInterleaved, standin.SeqvalsInOrder),
 	}
+	if random.IntN(15) == 0 {
+		c.linkRate = 30 << 10
+		if c.largeValues {
+			c.linkRate = 4 << 20
+		}
+	}
 	if destination == Witness {
 		return c
 	}
@@ -49,7 +60,21 @@ func newConfig(random *rand.Rand, destination Destination) config {
 	if destination.isPostgres() && random.IntN(3) == 0 {
 		c.losesCache, c.largeValues, c.path = true, false, pick(random, "change_table", "function")
 	}
+	c.filtered = destination.isPostgres() && !c.isNet() && random.IntN(4) == 0
 	return c
+}
+
+func (c config) rowFilters() string {
+	if c.filtered {
+		return `{"dbo.*": "n % 2 = 0"}`
+	}
+	return "{}"
+}
+
+func (c config) sends(r row) bool {
+	n, err := strconv.Atoi(string(r["n"]))
+	must(err)
+	return !c.filtered || n%2 == 0
 }
 
 func (c config) isNet() bool { return strings.HasPrefix(c.mode, "net") }

@@ -78,10 +78,12 @@ func (e evidence) checkLog(messages []message) error {
 }
 
 // checkRows is for a destination that keeps the rows.
-func checkRows(t *table, rows []row) error {
+func (e evidence) checkRows(t *table, rows []row) error {
 	source, surplus := map[string]row{}, map[string]int{}
 	for number, r := range t.rows {
-		source[r.version()], surplus[r.version()] = r, -t.count(number)
+		if e.config.sends(r) {
+			source[r.version()], surplus[r.version()] = r, -t.count(number)
+		}
 	}
 	for _, r := range rows {
 		if !r.equal(source[r.version()]) {

@@ -3,6 +3,7 @@ package campaign
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -43,7 +44,7 @@ func (p *postgres) use(database string, do func(context.Context, *pgx.Conn) erro
 	defer cancel()
 	dsn := p.server
 	dsn.Path = database
-	conn, err := pgx.Connect(ctx, dsn.String())
+	conn, err := pgx.Connect(ctx, dsn.String()+"&timezone=UTC")
 	if err != nil {
 		return err
 	}
@@ -78,7 +79,7 @@ func (p *postgres) check(e evidence) error {
 			found, _ := conn.Query(ctx, "SELECT to_json(r) FROM dbo."+t.name+" r") // CollectRows has the error
 			stored, err := pgx.CollectRows(found, pgx.RowTo[row])
 			if err == nil {
-				err = checkRows(t, currentRows(stored))
+				err = e.checkRows(t, currentRows(t, stored))
 			}
 			if err != nil {
 				return err
@@ -89,16 +90,16 @@ func (p *postgres) check(e evidence) error {
 }
 
 // currentRows leaves out flagged rows, closed versions and the output's own columns.
-func currentRows(stored []row) (rows []row) {
+func currentRows(t *table, stored []row) (rows []row) {
 	isSet := func(value []byte) bool { return value != nil && string(value) != "null" }
 	for _, r := range stored {
 		if isSet(r["_cdc_deleted_at"]) || isSet(r["_cdc_valid_to"]) {
 			continue
 		}
-		for name := range maps.Keys(r) {
-			if strings.HasPrefix(name, "_cdc_") {
-				delete(r, name)
-			}
+		maps.DeleteFunc(r, func(name string, _ json.RawMessage) bool { return strings.HasPrefix(name, "_cdc_") })
+		for i, sqlType := range t.types {
+			name := fmt.Sprint("c", i)
+			r[name] = asInMessage(sqlType, r[name])
 		}
 		rows = append(rows, r)
 	}

@@ -194,7 +194,9 @@ func (s *schedule) settle() {
 func (s *schedule) awaitCheckpoint() {
 	s.await("the checkpoint to reach "+s.source.maxLSN, func() bool {
 		copies := s.cache.checkpoints()
-		isBehind := func(c checkpoint) bool { return s.cache.hasRequestFor(c) || !c.isAt(s.source.maxLSN, s.source.maxTime) }
+		isBehind := func(c checkpoint) bool {
+			return s.cache.hasRequestFor(c) || !c.isAt(s.source.maxLSN, s.source.maxTime) || !c.namesAll(s.source.tables)
+		}
 		return len(copies) == 2 && !slices.ContainsFunc(copies, isBehind)
 	})
 }

@@ -27,8 +27,10 @@ type transaction struct {
 
 // source is the server, and the model of what has been committed to it.
 type source struct {
-	server  *standin.Server
-	admin   *sql.DB
+	server *standin.Server
+	admin  *sql.DB
+	// link is nil unless readers reach the server over a thin one.
+	link    *wire
 	random  *rand.Rand
 	journal *journal
 	// serial numbers statements and instances, also across a restore.
@@ -58,7 +60,7 @@ func (m model) clone() *model {
 	return &m
 }
 
-func newSource(random *rand.Rand, c config, trap *trap, journal *journal) *source {
+func newSource(random *rand.Rand, c config, faults *trap, journal *journal) *source {
 	server, err := standin.Start(standin.Options{NoTLS: true, CaptureInterval: time.Hour, KeyUpdateSeqvals: c.seqvals})
 	must(err)
 	s := &source{server: server, random: random, journal: journal, other: &table{name: "other", key: intKey}, model: model{maxLSN: "0x00"}}
@@ -80,8 +82,14 @@ func newSource(random *rand.Rand, c config, trap *trap, journal *journal) *sourc
 		s.enable(t, "dbo_"+t.name)
 	}
 
-	server.OnRequest(func(request standin.Request) standin.Fault { return faultAt(trap, atRequest, request.Login) })
-	server.OnRead(func(read standin.Read) standin.Fault { return faultAt(trap, atRow, read.Login) })
+	if c.linkRate > 0 {
+		direct := s.readerURL().Host
+		s.link = newWire(new(trap))
+		s.link.rate = c.linkRate
+		go s.link.forwardTo(direct)
+	}
+	server.OnRequest(func(request standin.Request) standin.Fault { return faultAt(faults, atRequest, request.Login) })
+	server.OnRead(func(read standin.Read) standin.Fault { return faultAt(faults, atRow, read.Login) })
 	return s
 }
 
@@ -101,11 +109,14 @@ func faultAt(trap *trap, at moment, user string) (fault standin.Fault) {
 	return fault
 }
 
-func (s *source) readerURL() string {
+func (s *source) readerURL() *url.URL {
 	address, err := url.Parse(s.server.URL() + "&connection+timeout=1")
 	must(err)
 	address.User = url.UserPassword(login, password)
-	return address.String()
+	if s.link != nil {
+		address.Host = s.link.Addr().String()
+	}
+	return address
 }
 
 func (s *source) reconnect() {
@@ -241,6 +252,26 @@ func (s *source) addInstance(t *table, addColumn bool) {
 	s.enable(t, fmt.Sprintf("dbo_%s_%d", t.name, s.serial))
 }
 
+// widen gives a table's first varchar(20) or int column more room. It reports false if there is none.
+func (s *source) widen(t *table) bool {
+	wider := map[string]string{"int": "bigint", "varchar(20)": "nvarchar(40)"}
+	i := slices.IndexFunc(t.types, func(each string) bool { return wider[each] != "" })
+	if i < 0 {
+		return false
+	}
+	t.types[i] = wider[t.types[i]]
+	s.exec("ALTER TABLE %s ALTER COLUMN c%d %s", t.name, i, t.types[i])
+	s.history = append(s.history, transaction{})
+	return true
+}
+
+func (s *source) rename(t *table) {
+	s.serial++
+	name := fmt.Sprintf("%.1s_as_%d", t.name, s.serial)
+	s.exec("EXEC sp_rename 'dbo.%s', '%s'", t.name, name)
+	t.name = name
+}
+
 func (s *source) dropOldestInstance(t *table) {
 	s.exec("EXEC sys.sp_cdc_disable_table @source_schema = 'dbo', @source_name = '%s', @capture_instance = '%s'", t.name, t.instances[0])
 	t.instances = t.instances[1:]
@@ -276,4 +307,9 @@ func (s *source) changesCommitted() (count int) {
 	return count
 }
 
-func (s *source) close() { _, _ = s.admin.Close(), s.server.Close() }
+func (s *source) close() {
+	_, _ = s.admin.Close(), s.server.Close()
+	if s.link != nil {
+		_ = s.link.Close()
+	}
+}

@@ -82,7 +82,7 @@ func newTable(random *rand.Rand, name string, c config) *table {
 	}
 	// Past eight columns the update mask has a second byte.
 	for range pick(random, 0, 1, 3, 10) {
-		t.types = append(t.types, pick(random, "int", "varchar(20)", "nvarchar(max)"))
+		t.types = append(t.types, pick(random, "int", "varchar(20)", "nvarchar(max)", pick(random, sampleTypes...), pick(random, sampleTypes...)))
 	}
 	if c.largeValues {
 		t.types = append(t.types, largeType)
@@ -101,7 +101,7 @@ func (t *table) definition() string {
 }
 
 func (t *table) clone() *table {
-	return &table{t.name, t.key, t.types, maps.Clone(t.rows), maps.Clone(t.copies), t.versions, slices.Clone(t.instances)}
+	return &table{t.name, t.key, slices.Clone(t.types), maps.Clone(t.rows), maps.Clone(t.copies), t.versions, slices.Clone(t.instances)}
 }
 
 // edit is the values that a statement sets, as JSON and as T-SQL.
@@ -147,6 +147,9 @@ func (t *table) newEdit(random *rand.Rand, n, oneIn int) *edit {
 			e.set(name, []byte(`"`+strings.Repeat(letter, largeSize)+`"`), fmt.Sprintf("REPLICATE(CAST('%s' AS varchar(max)), %d)", letter, largeSize))
 		case random.IntN(4) == 0:
 			e.set(name, []byte("null"), "NULL")
+		case samples[each] != nil:
+			value := pick(random, samples[each]...)
+			e.set(name, []byte(value.inMessage), value.literal)
 		case each == "int":
 			e.setInt(name, random.IntN(3))
 		default:

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,10 +12,12 @@ import (
 
 var errCut = errors.New("injected network fault")
 
-// wire is the network in front of a destination. Whatever the protocol, it can hold, delay or lose a request or its answer.
+// wire is the network in front of a server. Whatever the protocol, it can hold, delay or lose a request or its answer.
 type wire struct {
 	net.Listener
 	trap *trap
+	// rate, unless it is 0, is the most bytes a second of each connection's answers.
+	rate int
 	// down cuts each connection at its next request. silent lets requests wait instead.
 	down, silent atomic.Bool
 	// requests counts the reads that have brought something.
@@ -103,7 +106,17 @@ func (c wireConn) Write(answer []byte) (int, error) {
 	if !c.passes(fromCopy) {
 		return 0, errors.Join(errCut, c.Close())
 	}
-	return c.Conn.Write(answer)
+	if c.wire.rate == 0 {
+		return c.Conn.Write(answer)
+	}
+	const piecesASecond = 20
+	for piece := range slices.Chunk(answer, c.wire.rate/piecesASecond) {
+		time.Sleep(time.Second * time.Duration(len(piece)) / time.Duration(c.wire.rate))
+		if _, err := c.Conn.Write(piece); err != nil {
+			return 0, err
+		}
+	}
+	return len(answer), nil
 }
 
 func (c wireConn) passes(at moment) bool {
