@@ -114,25 +114,30 @@ func (s *scanner) value() Value {
 }
 
 func (s *scanner) string() string {
-	start, escaped := s.at, false
+	rest := s.text[s.at+1:]
+	n := plainLength(rest)
+	if n == len(rest) || rest[n] != '"' {
+		return s.escapedString()
+	}
+	s.at += n + len(`""`)
+	return rest[:n]
+}
+
+func (s *scanner) escapedString() string {
+	start := s.at
 	for s.at++; s.at < len(s.text); s.at += len(`\n`) {
 		s.at += plainLength(s.text[s.at:])
 		if s.at == len(s.text) || s.text[s.at] < ' ' {
 			break
 		}
 		if s.text[s.at] == '\\' {
-			escaped = true
 			continue
 		}
 		s.at++
-		quoted := s.text[start:s.at]
-		if !escaped {
-			return quoted[1 : len(quoted)-1]
+		if quoted := s.text[start:s.at]; gjson.Valid(quoted) {
+			return gjson.Parse(quoted).Str
 		}
-		if !gjson.Valid(quoted) {
-			break
-		}
-		return gjson.Parse(quoted).Str
+		break
 	}
 	s.fail()
 	return ""
