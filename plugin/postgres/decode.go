@@ -93,7 +93,7 @@ func (f *feed) current() *row {
 
 // run decodes into `store`, which has room for a row of each message.
 func (d *decoder) run(p *part, store []row, decoded chan<- []row) error {
-	d.rows, d.shapes, d.recent = store[:0], map[shapeID]*shape{}, make([][2]recentShape, len(p.routes))
+	d.rows, d.recent = store[:0], make([][2]recentShape, len(p.routes))
 	for messages := range slices.Chunk(p.messages, sliceRows) {
 		for _, routed := range messages {
 			if err := d.decode(routed); err != nil {

@@ -26,6 +26,9 @@ func init() {
 	sink.RegisterInspector(outputType, openInspector)
 }
 
+// maxShapes bounds output.shapes.
+const maxShapes = 1024
+
 // output takes one batch at a time.
 type output struct {
 	settings      *settings
@@ -36,7 +39,9 @@ type output struct {
 
 	parser change.Parser
 	// rows serves batch after batch, since fresh memory costs more than filling it.
-	rows    []row
+	rows []row
+	// shapes outlast their batch, since making one costs more than writing a row.
+	shapes  map[shapeID]*shape
 	catalog *catalog
 	records map[share]*record
 	warned  map[string]bool
@@ -129,7 +134,7 @@ func (o *output) Close(ctx context.Context) error { return o.destination.Close(c
 // WriteBatch never fails single messages: the whole batch comes again, and the receipts tell what to skip.
 func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) error {
 	defer o.parser.Reuse()
-	router := router{settings: o.settings, parser: &o.parser, maxTables: o.maxTables}
+	router := router{settings: o.settings, parser: &o.parser, maxTables: o.maxTables, messages: make([]routedMessage, 0, len(batch))}
 	var err error
 	for _, message := range batch {
 		if refusal := router.add(message); err == nil {
@@ -153,10 +158,12 @@ func (o *output) write(ctx context.Context, p *part) error {
 	for _, way := range p.routes {
 		pause = max(pause, time.Until(o.recordFor(p, way).notBefore))
 	}
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(pause):
+	if pause > 0 {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
+		}
 	}
 	level := o.care
 	for repeated := false; ; repeated = true {
@@ -184,13 +191,17 @@ func (o *output) try(ctx context.Context, p *part, level care) error {
 	// That lets go of the messages, which the rows point into.
 	defer clear(o.rows)
 	o.parser.Reuse()
+	// A mapping that makes names from values would otherwise fill the memory.
+	if o.shapes == nil || len(o.shapes) > maxShapes {
+		o.shapes = map[shapeID]*shape{}
+	}
 
 	// Postgres works on the first rows while the later ones are decoded.
 	decoded := make(chan []row, len(p.messages)/sliceRows+1)
 	var decoding errgroup.Group
 	decoding.Go(func() error {
 		defer close(decoded)
-		d := decoder{settings: o.settings, parser: &o.parser}
+		d := decoder{settings: o.settings, parser: &o.parser, shapes: o.shapes}
 		return d.run(p, o.rows, decoded)
 	})
 	t := &transaction{output: o, part: p, care: level, feed: feed{decoded: decoded}, awaitDecoder: decoding.Wait}

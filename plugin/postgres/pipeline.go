@@ -21,33 +21,30 @@ type pipeline struct {
 // outcome takes a statement's count of rows, or its error.
 type outcome func(rows int, err error)
 
-// add takes a statement, which goes with the next push.
-func (p *pipeline) add(ctx context.Context, statement string, arguments [][]byte, formats []int16, done outcome) {
-	p.expect(ctx, done).SendQueryParams(statement, arguments, nil, formats, nil)
+// request is a statement with its arguments.
+type request struct {
+	text string
+	// described is nil unless the statement has been prepared.
+	described *pgconn.StatementDescription
+	arguments [][]byte
+	formats   []int16
 }
 
-// addPlain is add for arguments that are Go values. `described` is nil unless the statement has been prepared.
-func (p *pipeline) addPlain(ctx context.Context, statement string, described *pgconn.StatementDescription, arguments []any, done outcome) error {
-	var encoded pgx.ExtendedQueryBuilder
-	if err := encoded.Build(p.conn.TypeMap(), described, arguments); err != nil {
-		return err
-	}
-	if described == nil {
-		p.add(ctx, statement, encoded.ParamValues, encoded.ParamFormats, done)
-	} else {
-		p.expect(ctx, done).SendQueryPrepared(described.Name, encoded.ParamValues, encoded.ParamFormats, nil)
-	}
-	return nil
-}
-
-// expect returns where to put one statement.
-func (p *pipeline) expect(ctx context.Context, done outcome) *pgconn.Pipeline {
+// add takes a request, which goes with the next push.
+func (p *pipeline) add(ctx context.Context, r request, done outcome) {
 	if p.open == nil {
 		p.open = p.conn.PgConn().StartPipeline(ctx)
 	}
+	if r.described == nil {
+		p.open.SendQueryParams(r.text, r.arguments, nil, r.formats, nil)
+	} else {
+		p.open.SendQueryPrepared(r.described.Name, r.arguments, r.formats, nil)
+	}
 	p.outcomes, p.unsent = append(p.outcomes, done), true
-	return p.open
 }
+
+// isEmpty reports whether every statement has been answered.
+func (p *pipeline) isEmpty() bool { return p.open == nil }
 
 // push sends what has been added. It ends with a Sync, which commits nothing behind a BEGIN,
 // and without which the server's idle timeout would not free the locks of a process that has frozen.
@@ -61,7 +58,7 @@ func (p *pipeline) push() error {
 
 // await takes one round trip if results are outstanding. It returns the first error, behind which no outcome is told.
 func (p *pipeline) await() error {
-	if p.open == nil {
+	if p.isEmpty() {
 		return nil
 	}
 	_ = p.push() // the results tell of its error

@@ -143,7 +143,7 @@ func TestTableWithARule(t *testing.T) {
 	assert.Equal(t, []string{"2"}, s.Rows("SELECT v FROM audit"))
 }
 
-func TestStatementsAboutReceiptsAreNotPlannedForEachBatch(t *testing.T) {
+func TestOneRowBatchesAreNotPlannedAgain(t *testing.T) {
 	s := newLinkedRig(t, "")
 	src := newSource("t", intType, intType)
 	for id := range 20 {
@@ -152,7 +152,7 @@ func TestStatementsAboutReceiptsAreNotPlannedForEachBatch(t *testing.T) {
 	var kept, replanned int
 	require.NoError(t, s.output.destination.pool.QueryRow(t.Context(),
 		"SELECT count(*) FILTER (WHERE generic_plans > 0), count(*) FILTER (WHERE custom_plans > 5) FROM pg_prepared_statements").Scan(&kept, &replanned))
-	assert.Equal(t, 5, kept)
+	assert.Equal(t, 6, kept)
 	assert.Zero(t, replanned)
 }
 
@@ -188,4 +188,26 @@ func TestCopyEscapesEachCharacterThatItMust(t *testing.T) {
 	assert.Equal(t, want, s.Rows("SELECT v, w FROM dbo.t ORDER BY id"))
 	assert.Equal(t, []string{"1"}, s.Rows("SELECT count(DISTINCT xmin::text) FROM dbo.t WHERE xmin::text <> (SELECT xmin::text FROM dbo._cdc_receipts)"),
 		"a COPY wrote them, behind its savepoint")
+}
+
+func TestPlanForAnEmptyTableIsNotKept(t *testing.T) {
+	s := newLinkedRig(t, "")
+	src := newSource("t", intType, intType)
+	s.write(src.row(change.Insert, 0, `"v":1`))
+	for _, emptied := range []bool{false, true} {
+		if emptied {
+			s.write(src.row(change.Delete, 0, ""))
+		}
+		s.Exec("VACUUM ANALYZE dbo.t")
+		for range 10 {
+			s.write(src.row(change.Delete, -1, ""))
+		}
+	}
+	s.write(src.reads(1, 5000, `"v":1`)...)
+
+	var plan string
+	pool := s.output.destination.pool
+	require.NoError(t, pool.QueryRow(t.Context(), "SELECT name FROM pg_prepared_statements WHERE statement LIKE 'DELETE%'").Scan(&plan))
+	require.NoError(t, pool.QueryRow(t.Context(), "EXPLAIN (FORMAT JSON) EXECUTE "+plan+" ('{1}', '{1}')").Scan(&plan))
+	assert.Contains(t, plan, "Index Scan")
 }

@@ -7,15 +7,14 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// maxPrepared bounds the server's memory for one connection. Each schema needs about three statements.
-const maxPrepared = 256
+// maxPreparedText bounds the server's memory for one connection: a plan grows with its statement. It is enough for about 200.
+const maxPreparedText = 256 << 10
 
-// prepared has a connection's prepared statements, by their text. Only those about the output's own
-// tables are prepared: every batch has them, and planning them takes longer than writing a few rows.
-// The plan of one that writes rows would go stale as its table grows.
+// prepared has a connection's prepared statements, by their text: those about the output's own tables, and those that write one row.
+// Planning them takes longer than running them. The plan of one that writes many rows would go stale as its table grows.
 type prepared struct {
 	statements map[string]*pgconn.StatementDescription
-	// room is how many more it may have.
+	// room is how many more bytes of text it may have.
 	room int
 }
 
@@ -30,7 +29,7 @@ func preparedOn(conn *pgx.Conn, process uint32) *prepared {
 	}
 	kept = &prepared{statements: map[string]*pgconn.StatementDescription{}}
 	if process == conn.PgConn().PID() {
-		kept.room = maxPrepared
+		kept.room = maxPreparedText
 	}
 	conn.PgConn().CustomData()[preparedKey] = kept
 	return kept
@@ -39,7 +38,7 @@ func preparedOn(conn *pgx.Conn, process uint32) *prepared {
 // prepare returns nil if there is no room for the statement. pgx uses a prepared one wherever it is given the same text.
 func (t *transaction) prepare(ctx context.Context, statement string) (*pgconn.StatementDescription, error) {
 	kept := preparedOn(t.conn, t.process)
-	if known := kept.statements[statement]; known != nil || kept.room == 0 {
+	if known := kept.statements[statement]; known != nil || kept.room < len(statement) {
 		return known, nil
 	}
 	conn, err := t.idleConn()
@@ -51,7 +50,7 @@ func (t *transaction) prepare(ctx context.Context, statement string) (*pgconn.St
 		return nil, err
 	}
 	kept.statements[statement] = described
-	kept.room--
+	kept.room -= len(statement)
 	return described, nil
 }
 

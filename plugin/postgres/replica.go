@@ -42,8 +42,13 @@ func (l *keyed) add(r *row) bool {
 }
 
 func (l *keyed) makeRoom(ctx context.Context) error {
+	enough := flushRows
+	if l.w.tx.pipeline.isEmpty() {
+		// Postgres has nothing to do until it gets these.
+		enough /= 4
+	}
 	switch {
-	case l.known.Len() < flushRows:
+	case l.known.Len() < enough:
 		return nil
 	case !l.w.table.exists():
 		// The fresh rows may be the only ones that show the table's columns.

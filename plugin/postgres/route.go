@@ -66,9 +66,14 @@ type router struct {
 	// maxTables bounds a part.
 	maxTables int
 	parts     []*part
+	// messages has room for those of all parts.
+	messages []routedMessage
 	// byAsked and byName have the last part's routes, by settings.askedName and by the name in Postgres.
 	byAsked map[share]*route
 	byName  map[tableName]*route
+	// recent is the route of the part's last message, which spares most a look-up.
+	recent      *route
+	recentAsked tableName
 }
 
 // add also routes a message that a processor failed on, so that its table's watermark waits for it.
@@ -93,16 +98,16 @@ func (r *router) route(source *change.Table, message *service.Message, labelled 
 	if len(r.parts) == 0 || r.last().input != input {
 		r.startPart(input)
 	}
-	way := r.byAsked[share{asked, source.Database}]
-	if way == nil || way.source != source {
-		way, err = r.routeFor(source, asked, message)
-	}
-	if err != nil {
-		return err
+	if r.recent == nil || r.recent.source != source || r.recentAsked != asked {
+		way, err := r.routeFor(source, asked, message)
+		if err != nil {
+			return err
+		}
+		r.recent, r.recentAsked = way, asked
 	}
 
 	current := r.last()
-	current.messages = append(current.messages, routedMessage{message, way})
+	current.messages = append(current.messages, routedMessage{message, r.recent})
 	if labelled == change.Insert {
 		current.inserts++
 	}
@@ -128,8 +133,11 @@ func isPassedOver(op change.Op) bool { return op.IsNotice() && op != change.Snap
 func (r *router) last() *part { return r.parts[len(r.parts)-1] }
 
 func (r *router) startPart(input link.Input) {
-	r.parts = append(r.parts, &part{input: input})
-	r.byAsked, r.byName = map[share]*route{}, map[tableName]*route{}
+	if len(r.parts) > 0 {
+		r.messages = r.last().messages[len(r.last().messages):]
+	}
+	r.parts = append(r.parts, &part{input: input, messages: r.messages})
+	r.byAsked, r.byName, r.recent = map[share]*route{}, map[tableName]*route{}, nil
 }
 
 func (r *router) routeFor(source *change.Table, asked tableName, message *service.Message) (*route, error) {
@@ -138,6 +146,8 @@ func (r *router) routeFor(source *change.Table, asked tableName, message *servic
 		way = r.byName[r.settings.fit(source, asked)]
 	}
 	switch {
+	case way != nil && way.source == source:
+		return way, nil
 	case way != nil && !r.settings.mayShare(way.source, source):
 		return nil, collision(way.name, way.source, source)
 	case way != nil && isKeptAlike(way.source, source):

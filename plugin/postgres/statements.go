@@ -101,16 +101,18 @@ type rowSet struct {
 	// from also has the column n, which numbers the rows from 0.
 	from   string
 	arrays [][]byte
+	// single tells that it has one row.
+	single bool
 }
 
 var binaryFormat = []int16{pgtype.BinaryFormatCode}
 
 // newRowSet returns a set that is good until the next call.
 func (w *tableWriter) newRowSet(bindings []binding, rows []*row) *rowSet {
-	set := &rowSet{w: w, bindings: bindings, arrays: make([][]byte, len(bindings))}
+	set := &rowSet{w: w, bindings: bindings, arrays: make([][]byte, len(bindings)), single: len(rows) == 1}
 	// In the select list the calls run in step, and are not stored first as they would be in FROM.
 	column, numbers := "unnest($%d::text[]) AS c%d, ", fmt.Sprintf("generate_series(0, %d)", len(rows)-1)
-	if len(rows) == 1 {
+	if set.single {
 		// Postgres then has no join to plan, which would cost more than writing the row.
 		column, numbers = "($%d::text[])[1] AS c%d, ", "0"
 	}
@@ -204,10 +206,15 @@ func (s *rowSet) query(ctx context.Context, statement string) ([][][]byte, error
 }
 
 // exec sends a statement, and waits for it only on a careful try. `counted` may be nil, and gets the number of rows once that is known.
-func (s *rowSet) exec(ctx context.Context, statement string, counted func(rows int)) error {
-	w := s.w
+func (s *rowSet) exec(ctx context.Context, statement string, counted func(rows int)) (err error) {
+	w, asked := s.w, request{text: statement, arguments: s.arrays, formats: binaryFormat}
+	if s.single && w.findsByIndex {
+		if asked.described, err = w.tx.prepare(ctx, statement); err != nil {
+			return err
+		}
+	}
 	waits := w.tx.care != fast
-	w.tx.pipeline.add(ctx, statement, s.arrays, binaryFormat, func(rows int, err error) {
+	w.tx.pipeline.add(ctx, asked, func(rows int, err error) {
 		switch {
 		case err != nil && !waits:
 			w.tx.failed = w.failure(nil, err)
@@ -215,8 +222,12 @@ func (s *rowSet) exec(ctx context.Context, statement string, counted func(rows i
 			counted(rows)
 		}
 	})
-	if waits {
+	switch {
+	case waits:
 		return w.tx.pipeline.await()
+	case s.single:
+		// Waking Postgres for it alone would cost more than it gains.
+		return nil
 	}
 	return w.tx.pipeline.push()
 }

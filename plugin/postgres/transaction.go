@@ -224,20 +224,22 @@ func (t *transaction) commit(ctx context.Context) error {
 // storeAndCommit does not wait for the rows first: if Postgres has refused one, it takes the COMMIT for a ROLLBACK.
 func (t *transaction) storeAndCommit(ctx context.Context) error {
 	unheeded := func(int, error) {}
+	var encoded pgx.ExtendedQueryBuilder
 	for _, w := range t.writers {
 		if !w.storesReceipt() {
 			continue
 		}
 		statement, arguments := w.nextReceipt(t.held.highestSerial(w.receipt.source))
 		described, err := t.prepare(ctx, statement)
-		if err == nil {
-			err = t.pipeline.addPlain(ctx, statement, described, arguments, unheeded)
-		}
 		if err != nil {
 			return err
 		}
+		if err := encoded.Build(t.conn.TypeMap(), described, arguments); err != nil {
+			return err
+		}
+		t.pipeline.add(ctx, request{statement, described, encoded.ParamValues, encoded.ParamFormats}, unheeded)
 		t.held.put(w.receipt)
 	}
-	t.pipeline.add(ctx, "COMMIT", nil, nil, unheeded)
+	t.pipeline.add(ctx, request{text: "COMMIT"}, unheeded)
 	return t.pipeline.await()
 }

@@ -44,6 +44,8 @@ type tableWriter struct {
 	layout  layout
 
 	isConstrained bool
+	// findsByIndex tells that a plan made now finds one row by its key's index, and so stays good. One for a table without pages would scan.
+	findsByIndex bool
 	// inherits tells that the positions in the table are another checkpoint's.
 	inherits bool
 	// last is the row that was added last.
@@ -122,6 +124,7 @@ func (w *tableWriter) takeReceipt(ctx context.Context, way *route, held *receipt
 	if held == nil {
 		held = &receipt{name: way.name}
 	}
+	w.findsByIndex = held.intact && held.hasRows && len(w.source.Key) > 0
 	next := *held
 	w.receipt, next.source = &next, way.sourceTable()
 	if held.columns == nil || !w.table.exists() {

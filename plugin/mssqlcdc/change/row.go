@@ -92,10 +92,11 @@ func (r Row) JSON() string {
 	return string(append(text, '}'))
 }
 
-// The number of values in a rowBuilder's first and largest blocks, and of the column lists that it keeps.
+// The number of values in a rowBuilder's first and largest blocks and in the one that it keeps, and of the column lists that it keeps.
 const (
 	firstBlock     = 256
 	lastBlock      = 16 << 10
+	keptBlock      = 512 << 10
 	maxColumnLists = 1024
 )
 
@@ -104,6 +105,8 @@ type rowBuilder struct {
 	// block holds finished rows up to start, and then the row being built.
 	block []Value
 	start int
+	// outgrown counts the values in the blocks before it, since the last reuse.
+	outgrown int
 	// lists is keyed by the names, each as a JSON string.
 	lists map[string]*columnList
 }
@@ -119,6 +122,7 @@ func (b *rowBuilder) add(value Value) {
 func (b *rowBuilder) grow() {
 	begun := b.block[b.start:]
 	size := max(firstBlock, min(2*cap(b.block), lastBlock), 2*len(begun))
+	b.outgrown += b.start
 	b.block, b.start = append(make([]Value, 0, size), begun...), 0
 }
 
@@ -131,7 +135,11 @@ func (b *rowBuilder) finish() []Value {
 
 func (b *rowBuilder) reuse() {
 	clear(b.block)
-	b.block, b.start = b.block[:0], 0
+	// The next batch is likely to be as large, and then needs no fresh memory.
+	if needed := min(b.outgrown+len(b.block), keptBlock); needed > cap(b.block) {
+		b.block = make([]Value, 0, needed+needed/8)
+	}
+	b.block, b.start, b.outgrown = b.block[:0], 0, 0
 }
 
 func (b *rowBuilder) listOf(names []string) *columnList {
