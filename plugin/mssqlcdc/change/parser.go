@@ -64,11 +64,12 @@ func (p *Parser) findTable(message Message) error {
 	if !found {
 		return fmt.Errorf("the message has no %s metadata: it does not come from mssql_cdc, or a processor has removed that", MetaTableInfo)
 	}
-	if p.last != nil && p.last.info == info {
-		return nil
+	if p.last == nil || p.last.info != info {
+		p.last = p.tables[info]
 	}
-	p.last = p.tables[info]
 	if p.last != nil {
+		// A new session makes the text anew. Only a string at the same address is compared without reading it.
+		p.last.info = info
 		return nil
 	}
 	table := new(Table)
