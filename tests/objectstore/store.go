@@ -3,6 +3,7 @@
 package objectstore
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -54,6 +55,11 @@ func (s *Store) Env() []string {
 	}
 }
 
+// Fields returns the fields that point an output at the store, as YAML on one line.
+func (s *Store) Fields() string {
+	return fmt.Sprintf("endpoint: %q, region: %s, credentials: {id: %s, secret: %s}", s.Endpoint, Region, AccessKey, SecretKey)
+}
+
 // Keys returns the keys of all objects, in order.
 func (s *Store) Keys() (keys []string) {
 	s.t.Helper()
@@ -82,6 +88,12 @@ func (s *Store) Read(key string) []byte {
 	body, err := io.ReadAll(object.Body)
 	require.NoError(s.t, err)
 	return body
+}
+
+// ReadURL is Read for s3://lake/key.
+func (s *Store) ReadURL(location string) []byte {
+	s.t.Helper()
+	return s.Read(strings.TrimPrefix(location, "s3://"+Bucket+"/"))
 }
 
 // Download copies every object into a new directory, which it returns.
