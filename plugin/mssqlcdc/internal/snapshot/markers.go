@@ -2,12 +2,21 @@ package snapshot
 
 import (
 	"slices"
+	"strings"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 )
 
 // The Debezium format marks the first and the last row of each table, and of all tables together.
+
+// sortForMarkers has the tables read in Debezium's order, which is by name.
+func (s *Loader) sortForMarkers() {
+	if s.config.Format.Stream.Format == change.Debezium {
+		slices.SortFunc(s.found, func(a, b *load) int { return strings.Compare(a.encoder.Info.String(), b.encoder.Info.String()) })
+	}
+}
 
 // startsAfresh reports whether no table has sent a row yet. Like Debezium, we mark no row as the first of all if the first table is empty.
 func (s *Loader) startsAfresh() bool {

@@ -179,6 +179,7 @@ func (s *Loader) newLoad(ctx context.Context, t *batch.Table, source *sqlserver.
 
 // Start sets the reading going. It must be called before any change is read.
 func (s *Loader) Start(ctx context.Context, batches *batch.Batcher) {
+	s.sortForMarkers()
 	for _, l := range s.found {
 		s.start(batches, l, s.config.Now)
 	}
