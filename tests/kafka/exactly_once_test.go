@@ -14,6 +14,17 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/harness"
 )
 
+func TestExample(t *testing.T) {
+	r := newRig(t)
+	table := "t" + r.prefix
+	r.Table(harness.ChangeTable, table, idAndValue)
+	r.InsertRange(table, 1, 3, 1)
+	for range 2 {
+		require.Zero(t, r.Example("kafka-exactly-once.yaml", "KAFKA_BROKERS="+r.brokers, "CDC_TABLE=dbo."+table).Wait())
+	}
+	assert.Equal(t, span(1, 3), r.ids("sqlserver."+r.Database+".dbo."+table))
+}
+
 func TestProcessorsMaySplitAndDropBatches(t *testing.T) {
 	r := newRig(t, "t").with(settings{"batch": settings{"rows": 10}}, exactlyOnce)
 	// The second batch is dropped whole, and the others go out in several writes.

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -72,6 +73,13 @@ func TestNamesThatCollideGetTheCauseAndARemedyThatWorks(t *testing.T) {
 	r.with(settings{"checkpoint_key": "mended"}, settings{"topic": r.prefix + remedy[1]}).drain()
 	assert.Equal(t, []int{1}, r.ids(r.prefix+"."+r.Database+".sales-eu_orders"))
 	assert.Equal(t, []int{2}, r.ids(r.prefix+"."+r.Database+".sales_eu-orders"))
+
+	page, err := os.ReadFile("../../docs/kafka.md")
+	require.NoError(t, err)
+	documented := regexp.MustCompile(`(?m)^topic: sqlserver(.*sales_eu.*)`).FindStringSubmatch(string(page))
+	require.NotNil(t, documented)
+	r.with(nil, settings{"topic": r.prefix + documented[1]}).drain()
+	assert.Equal(t, []int{2}, r.ids(r.prefix+".shop.sales_eu.orders-2"))
 }
 
 func (r rig) awaitRefusal(text string) {
