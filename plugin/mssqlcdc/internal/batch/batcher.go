@@ -65,6 +65,8 @@ type Batcher struct {
 	bytes   int
 	// whole counts the pending messages whose transactions are complete.
 	whole int
+	// unrecorded tells that Add has taken rows whose effect is not in state yet.
+	unrecorded bool
 	// state holds once those are out, with every table advanced to through.
 	state    checkpoint.State
 	through  checkpoint.Mark
@@ -173,7 +175,7 @@ func (b *Batcher) Add(ctx context.Context, messages ...format.Message) error {
 			}
 		}
 		b.append(message)
-		b.whole = len(b.pending)
+		b.whole, b.unrecorded = len(b.pending), b.unrecorded || !message.Op.IsNotice()
 	}
 	return nil
 }
@@ -224,6 +226,15 @@ func (b *Batcher) Flush(ctx context.Context) error {
 		return nil
 	}
 	return b.cut(ctx, b.whole)
+}
+
+// FlushAfterFailure is Flush for a session that ends early. An exact batch stays behind if the
+// failure came between a chunk and the record of it, since the next session reads that chunk again.
+func (b *Batcher) FlushAfterFailure(ctx context.Context) error {
+	if b.config.Limits.Exact && b.unrecorded {
+		return nil
+	}
+	return b.Flush(ctx)
 }
 
 // cut hands out the first `count` pending messages.

@@ -60,7 +60,7 @@ func (b *Batcher) CompleteTable(t *Table, mark checkpoint.Mark) {
 
 // SetSnapshot records how far a table's snapshot has been added.
 func (b *Batcher) SetSnapshot(t *Table, progress checkpoint.Snapshot) {
-	b.state.Tables[t.Entry].Snapshot = &progress
+	b.state.Tables[t.Entry].Snapshot, b.unrecorded = &progress, false
 }
 
 // BeginSnapshot records the start of a snapshot in mid-session. A pass over all rows makes a recount needless.
@@ -79,6 +79,7 @@ func (b *Batcher) FinishSnapshot(t *Table, at lsn.LSN, readUntil time.Time) {
 func (b *Batcher) RecordReads(t *Table, at lsn.LSN, readUntil time.Time) {
 	entry := &b.state.Tables[t.Entry]
 	entry.Loaded, entry.AheadUntil = at, readUntil
+	b.unrecorded = false
 }
 
 // TakeRequest records that a command's request has been carried out, or is now part of the checkpoint.

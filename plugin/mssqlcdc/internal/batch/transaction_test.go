@@ -149,3 +149,14 @@ func TestExactBatchHasAChunkWholeWithItsProgress(t *testing.T) {
 		assert.EqualValues(t, 3, r.last().Tables[0].Snapshot.Rows)
 	}
 }
+
+func TestFailureHandsOutNoExactBatchWithoutItsProgress(t *testing.T) {
+	r := newRig(Limits{Rows: 100, Bytes: 100, Exact: true})
+	require.NoError(t, r.Add(t.Context(), format.Message{Table: r.tables[0].Encoder, Op: change.Read}))
+	require.NoError(t, r.FlushAfterFailure(t.Context()))
+	assert.Empty(t, r.batches)
+
+	r.SetSnapshot(r.tables[0], checkpoint.Snapshot{Rows: 1})
+	require.NoError(t, r.FlushAfterFailure(t.Context()))
+	assert.Len(t, r.batches, 1)
+}

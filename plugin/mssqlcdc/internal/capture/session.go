@@ -61,7 +61,7 @@ func (s *session) run(ctx context.Context, hangUp func()) error {
 		err = cmp.Or(s.finish(ctx), err)
 	} else {
 		limited, cancel := context.WithTimeout(ctx, lastFlushTime)
-		_ = s.batches.Flush(limited) // what stays behind is read again
+		_ = s.batches.FlushAfterFailure(limited) // what stays behind is read again
 		cancel()
 	}
 	end(err)
