@@ -10,6 +10,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -30,6 +31,8 @@ type settings = harness.Settings
 // shape is one fixture.
 type shape struct {
 	settings settings
+	// logZone is that of the log, if it is not the sessions'.
+	logZone *time.Location
 	// history is what the server had seen when the checkpoint was stored, and later is a transaction after that.
 	history func(*harness.Server)
 	later   string
@@ -150,6 +153,71 @@ var shapes = map[string]shape{
 		},
 		rising: []string{"epoch"},
 	},
+	// The table has moved on to a second instance, which has one more column. The sessions are in Rome, and the log in UTC.
+	"format2/filtered-second-instance.json": {
+		settings: settings{"capture_instances": []string{"dbo.t"}, "row_filters": settings{"dbo.t": "id < 3"}, "server_time_zone": "UTC"},
+		logZone:  time.UTC,
+		history: func(s *harness.Server) {
+			oneTransaction(s)
+			s.Exec("ALTER TABLE t ADD price decimal(9, 2)")
+			s.Enable(harness.ChangeTable, "t", "dbo_t_2")
+			s.Commit("UPDATE t SET price = 1 WHERE id = 1")
+			s.AdvanceClock(time.Hour) // so that only the checkpoint proves the log's zone
+		},
+		later: "DELETE t WHERE id > 1",
+		next: []string{
+			`00000000002A000000200015000000030000002A00000020001101 delete 2`,
+		},
+	},
+	// The transaction's begin notice has been sent, and does not come again.
+	"format2/mid-announced-transaction.json": {
+		settings: settings{"notices": []string{"transaction"}},
+		history:  oneTransaction,
+		later:    "DELETE t WHERE id = 1",
+		next: []string{
+			`00000000002A000000180019000000050000002A00000018001702 insert "x",1`,
+			`00000000002A000000180019FFFFFFFFFFFFFFFFFFFFFFFFFFFFFF commit`,
+			`00000000002A00000018001F000000000000000000000000000000 begin`,
+			`00000000002A00000018001F000000020000002A00000018001D01 delete 1`,
+			`00000000002A00000018001FFFFFFFFFFFFFFFFFFFFFFFFFFFFFFF commit`,
+		},
+	},
+	// A destination has lost changes that cleanup has removed since, and the gap's notice was never acknowledged.
+	"format2/went-back.json": {
+		settings: settings{"capture_instances": []string{"dbo.t"}, "on_gap": "skip"},
+		history: func(s *harness.Server) {
+			oneTransaction(s)
+			s.Commit("DELETE t WHERE id = 1")
+			s.CleanUp("dbo_t", s.MaxLSN())
+		},
+		later: "DELETE t WHERE id = 2",
+		next: []string{
+			`00000000002A00000018001F000000000000000000000000000000 gap`,
+			`00000000002A00000018001F000000020000002A00000018001D01 delete 1`,
+			`00000000002A000000200005000000020000002A00000020000301 delete 2`,
+		},
+	},
+	// The checkpoint knows how far the table's rows reach in a topic of two partitions.
+	"format2/written-to-kafka.json": {
+		settings: settings{"capture_instances": []string{"dbo.t"}},
+		history:  oneTransaction,
+		later:    "DELETE t WHERE id = 1",
+		next:     []string{`00000000002A00000018001F000000020000002A00000018001D01 delete 1`},
+	},
+	// With so many tables, the entries are packed.
+	"format2/many-tables.json": {
+		history: func(s *harness.Server) {
+			for i := range 40 {
+				s.Table(harness.ChangeTable, fmt.Sprint("more", i), "id int PRIMARY KEY")
+			}
+			oneTransaction(s)
+		},
+		later: "INSERT more39 VALUES (7); DELETE t WHERE id = 1",
+		next: []string{
+			`00000000002A000000D00011000000020000002A000000D0000D02 insert 7`,
+			`00000000002A000000D00011000000030000002A000000D0000F01 delete 1`,
+		},
+	},
 }
 
 func beforeRestore(s *harness.Server) {
@@ -164,10 +232,12 @@ func restore(s *harness.Server) {
 }
 
 // newServer starts every history alike, and so gets the LSNs and object ids that the fixtures have.
-func newServer(t *testing.T) *harness.Server {
+func newServer(t *testing.T) *harness.Server { return shape{}.newServer(t) }
+
+func (each shape) newServer(t *testing.T) *harness.Server {
 	rome, err := time.LoadLocation("Europe/Rome")
 	require.NoError(t, err)
-	s := harness.Start(t, standin.Options{TimeZone: rome})
+	s := harness.Start(t, standin.Options{TimeZone: rome, LogTimeZone: each.logZone})
 	s.SetClock(time.Date(2027, 1, 2, 9, 0, 0, 0, rome))
 	s.Table(harness.ChangeTable, "t", "id int PRIMARY KEY, v varchar(20)")
 	s.Table(harness.ChangeTable, "u", "region char(1), id int, PRIMARY KEY (region, id)")
@@ -183,6 +253,9 @@ var (
 
 // onClockOf replaces the clock readings and the recovery fork by which a checkpoint knows its database, since no replay gets the same.
 func onClockOf(t *testing.T, s *harness.Server, checkpoint string) string {
+	if packed := packedTables.FindStringSubmatch(checkpoint); packed != nil {
+		checkpoint = strings.Replace(checkpoint, packed[1], pack(t, onClockOf(t, s, unpack(t, packed[1]))), 1)
+	}
 	replace := func(field *regexp.Regexp, layout, before, after string) {
 		checkpoint = field.ReplaceAllStringFunc(checkpoint, func(text string) string {
 			match := field.FindStringSubmatch(text)
@@ -223,7 +296,7 @@ func inEachShape(t *testing.T, test func(t *testing.T, each shape, s *harness.Se
 	for name, each := range shapes {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := newServer(t)
+			s := each.newServer(t)
 			each.history(s)
 			test(t, each, s, onClockOf(t, s, fixture(t, name)))
 		})
@@ -256,8 +329,8 @@ func TestEveryFieldSurvives(t *testing.T) {
 		require.NoError(t, err)
 
 		var old, fresh map[string]any
-		require.NoError(t, json.Unmarshal([]byte(checkpoint), &old))
-		require.NoError(t, json.Unmarshal(rewritten, &fresh))
+		require.NoError(t, json.Unmarshal([]byte(withPlainTables(t, checkpoint)), &old))
+		require.NoError(t, json.Unmarshal([]byte(withPlainTables(t, string(rewritten))), &fresh))
 		for _, counter := range append([]string{"sequence", "tenure"}, each.rising...) {
 			assert.Greater(t, fresh[counter], old[counter], counter)
 			delete(old, counter)

@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -53,4 +54,41 @@ func FuzzWhatOpensIsStoredAlike(f *testing.F) {
 		_, _, err = unmarshal(stored[:len(raw)%len(stored)])
 		require.Error(t, err, "a torn write never opens")
 	})
+}
+
+// storedFields lists the JSON names in a type, at any depth.
+func storedFields(of reflect.Type) (names []string) {
+	for of.Kind() == reflect.Pointer || of.Kind() == reflect.Slice {
+		of = of.Elem()
+	}
+	if of.Kind() != reflect.Struct {
+		return nil
+	}
+	for field := range of.Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name != "" {
+			names = append(names, name)
+		}
+		if field.IsExported() {
+			names = append(names, storedFields(field.Type)...)
+		}
+	}
+	return names
+}
+
+func TestEveryStoredFieldIsInAFixture(t *testing.T) {
+	var all []byte
+	for _, pattern := range []string{"*/*.json", "*/*/*.json"} {
+		paths, err := filepath.Glob("../../../../tests/stored/testdata/" + pattern)
+		require.NoError(t, err)
+		for _, path := range paths {
+			raw, err := os.ReadFile(path)
+			require.NoError(t, err)
+			all = append(all, raw...)
+		}
+	}
+	fields := storedFields(reflect.TypeFor[storedState]())
+	require.Contains(t, fields, "below")
+	covered := func(name string) bool { return strings.Contains(string(all), `"`+name+`":`) }
+	require.Empty(t, slices.DeleteFunc(fields, covered), "add a checkpoint with these to tests/stored")
 }

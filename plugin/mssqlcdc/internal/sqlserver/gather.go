@@ -18,7 +18,7 @@ import (
 const (
 	// mostGathered keeps a request far below the limit of 2,100 parameters.
 	mostGathered = 32
-	fewGathered = 8
+	fewGathered  = 8
 )
 
 // ErrApart tells that a read went along with others, and that one of them failed. Its rows do not count.
