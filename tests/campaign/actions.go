@@ -14,6 +14,8 @@ type action struct {
 	do     func(*schedule) bool
 }
 
+var nothingMore = action{"nothing more", 6, func(*schedule) bool { return true }}
+
 var cleanUpAll = action{"cleanup of every table, up to the max LSN", 1, func(s *schedule) bool {
 	for _, t := range s.source.tables {
 		s.cleanUp(t, s.source.maxLSN)
@@ -22,7 +24,7 @@ var cleanUpAll = action{"cleanup of every table, up to the max LSN", 1, func(s *
 }}
 
 var actions = []action{
-	{"nothing more", 6, func(*schedule) bool { return true }},
+	nothingMore,
 	{"kill -9", 5, func(s *schedule) bool { return s.readers.signal(syscall.SIGKILL) }},
 	{"SIGTERM", 2, func(s *schedule) bool { return s.readers.signal(syscall.SIGTERM) }},
 	{"all connections cut", 2, (*schedule).cutConnections},

@@ -25,6 +25,7 @@ var (
 	schedules = flag.Uint64("schedules", quickSet, "how many seeds to run")
 	repeats   = flag.Int("repeat", 1, "how often to run each, since the timing differs")
 	atOnce    = flag.Int("at-once", 30, "how many to run side by side; most of a schedule is waiting")
+	release   = flag.String("release", "", "the last release's binary, from which some schedules then upgrade")
 	into      = flag.String("into", "", "a regular expression: run only the seeds whose destination it matches")
 )
 
@@ -42,7 +43,7 @@ func TestCampaign(t *testing.T) {
 	postgres := servers.NewPostgres(t)
 	// Schedules create and drop databases all the time, and no fault of theirs is a crash of this server.
 	postgres.Database(t).SetForAll("fsync", "off")
-	world := World{Connect: connect, Postgres: postgres.DSN("postgres")}
+	world := World{Connect: connect, Release: *release, Postgres: postgres.DSN("postgres")}
 	wanted, err := regexp.Compile(*into)
 	require.NoError(t, err)
 

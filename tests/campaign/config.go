@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -30,6 +31,8 @@ type config struct {
 	filtered bool
 	// linkRate is the bytes a second that the server can send on a connection, or 0.
 	linkRate int
+	// upgrades starts with the last release, and so on tables with a key.
+	upgrades bool
 }
 
 func newConfig(random *rand.Rand, destination Destination) config {
@@ -64,11 +67,15 @@ func newConfig(random *rand.Rand, destination Destination) config {
 	return c
 }
 
+func (c config) suitsTheRelease() bool {
+	return slices.Contains([]Destination{Witness, postgresReplica, s3Bucket, kafkaTopics}, c.destination) && !c.filtered && c.linkRate == 0
+}
+
 func (c config) rowFilters() string {
 	if c.filtered {
-		return `{"dbo.*": "n % 2 = 0"}`
+		return `row_filters: {"dbo.*": "n % 2 = 0"}, `
 	}
-	return "{}"
+	return ""
 }
 
 func (c config) sends(r row) bool {

@@ -97,7 +97,7 @@ func (r *readers) spawn() *process {
 	s := r.schedule
 	r.started++
 	p := &process{name: fmt.Sprint("reader ", r.started), failsGaps: r.onGap == "fail", exited: make(chan struct{})}
-	fields := fmt.Sprintf("mode: %s, start_from: %q, on_gap: %s, max_in_flight: %d, row_filters: %s, %s",
+	fields := fmt.Sprintf("mode: %s, start_from: %q, on_gap: %s, max_in_flight: %d, %s%s",
 		s.config.mode, r.startFrom, r.onGap, s.config.inFlight, s.config.rowFilters(), s.config.tuning(r.random))
 	s.journal.note("%s starts: %s", p.name, fields)
 	s.journal.add("processes", 1)

@@ -22,8 +22,13 @@ const (
 	poll        = 20 * time.Millisecond
 )
 
-// World is what all schedules share: the path of the binary, and a superuser's URL for a Postgres server.
-type World struct{ Connect, Postgres string }
+// World is what all schedules share.
+type World struct {
+	// Connect is the path of the binary. Release is that of the last release's, if some schedules are to start with it.
+	Connect, Release string
+	// Postgres is a superuser's URL.
+	Postgres string
+}
 
 // Tally counts what happened, by name.
 type Tally map[string]int
@@ -85,6 +90,7 @@ func Run(world World, destination Destination, seed uint64) (tally Tally, err er
 	}()
 
 	s.config = newConfig(s.random, destination)
+	s.config.upgrades = world.Release != "" && seed%5 == 0 && s.config.suitsTheRelease()
 	s.journal.note("%+v", s.config)
 	s.source = newSource(s.random, s.config, s.trap, s.journal)
 	defer s.source.close()
@@ -97,7 +103,13 @@ func Run(world World, destination Destination, seed uint64) (tally Tally, err er
 	s.readers = newReaders(world.Connect, rand.New(rand.NewPCG(seed, 1)), s)
 	defer s.readers.close()
 
+	if s.config.upgrades {
+		s.readers.connect = world.Release
+	}
 	s.begin()
+	if s.config.upgrades {
+		s.upgrade(world.Connect)
+	}
 	for range 4 + s.random.IntN(12) {
 		s.step()
 		if s.random.IntN(10) == 0 {
@@ -128,6 +140,20 @@ func (s *schedule) begin() {
 	s.await("the first checkpoint", func() bool { return len(s.cache.checkpoints()) == 2 })
 }
 
+// upgrade lets the release work, and replaces it at some moment. It meets no other fault, since it has known flaws.
+func (s *schedule) upgrade(connect string) {
+	for range s.random.IntN(4) {
+		s.stepWith(pick(s.random, s.config.moments()...), goesOn, nothingMore)
+	}
+	s.stepWith(pick(s.random, s.config.moments()...), goesOn, action{name: "upgrade", do: func(s *schedule) bool {
+		s.readers.killAll()
+		s.readers.connect = connect
+		return true
+	}})
+	// The release stores no recovery fork, so a restore could go unseen until its successor has written.
+	s.settle()
+}
+
 // step does one thing at one moment, and lets the product's request at that moment end in one way.
 func (s *schedule) step() {
 	at, then, action := pick(s.random, s.config.moments()...), pick(s.random, outcomes...), pickAction(s.random, s.config.actions())
@@ -135,6 +161,10 @@ func (s *schedule) step() {
 	if s.random.IntN(25) == 0 {
 		at, then, action = atRow, goesOn, cleanUpAll
 	}
+	s.stepWith(at, then, action)
+}
+
+func (s *schedule) stepWith(at moment, then outcome, action action) {
 	skip, pause := s.random.IntN(at.spread), time.Duration(s.random.IntN(60))*time.Millisecond
 	s.journal.note("step: %s %s, which then %s", action.name, at.name, then)
 

@@ -77,7 +77,7 @@ func (c change) row() row { return message{Before: c.before, After: c.after}.row
 
 func newTable(random *rand.Rand, name string, c config) *table {
 	t := &table{name: name, key: pick(random, intKey, intKey, compositeKey, textKey, noKey), rows: map[int]row{}, copies: map[int]int{}, versions: map[string]row{}}
-	if t.key == noKey && c.isNet() {
+	if t.key == noKey && (c.isNet() || c.upgrades) {
 		t.key = intKey
 	}
 	// Past eight columns the update mask has a second byte.
