@@ -10,6 +10,7 @@ import (
 	"github.com/redpanda-data/benthos/v4/public/service"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/conf"
 )
@@ -51,7 +52,7 @@ func readConnection(fields *conf.Reader, log *service.Logger) connection {
 	options := []kgo.Opt{
 		kgo.SeedBrokers(brokers...),
 		kgo.ClientID(fields.String(fieldClientID)),
-		kgo.WithLogger(clientLog{log}),
+		kgo.WithLogger(clientLog{log, &rate.Sometimes{First: 10, Interval: 5 * time.Second}}),
 		kgo.MetadataMinAge(metadataPause),
 	}
 	tlsConfig := fields.TLS(fieldTLS)
@@ -93,10 +94,14 @@ func pause(ctx context.Context) error {
 }
 
 // clientLog passes on the client's warnings, which tell why a write waits.
-type clientLog struct{ log *service.Logger }
+type clientLog struct {
+	log *service.Logger
+	// pace keeps a broker that is down from filling the log.
+	pace *rate.Sometimes
+}
 
 func (clientLog) Level() kgo.LogLevel { return kgo.LogLevelWarn }
 
 func (l clientLog) Log(_ kgo.LogLevel, text string, pairs ...any) {
-	l.log.Warnf("Kafka client: %s %v", text, pairs)
+	l.pace.Do(func() { l.log.Warnf("Kafka client: %s %v", text, pairs) })
 }

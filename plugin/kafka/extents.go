@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -95,23 +96,26 @@ func (o *output) reportAppends(batch service.MessageBatch, written []entry) {
 
 // reportLosses has the input look for lost rows, if the errors of a write hint at any.
 func (o *output) reportLosses(ctx context.Context, batch service.MessageBatch, failures []failedEntry) {
-	told := map[link.Place]bool{}
+	holes := map[link.LogInput]map[link.Place]bool{}
 	for _, failed := range failures {
 		gone := errors.Is(failed.err, kerr.UnknownTopicID) || errors.Is(failed.err, kerr.UnknownTopicOrPartition)
+		if gone {
+			o.topics.forget(failed.Topic)
+		}
 		// The broker lacks the record that was acknowledged before this one.
-		hole := errors.Is(failed.err, kerr.OutOfOrderSequenceNumber) && !failed.notice
-		place := link.Place{Topic: failed.Topic, Partition: int(failed.Partition)}
-		if told[place] || !gone && !hole {
+		hole := errors.Is(failed.err, kerr.OutOfOrderSequenceNumber) && !failed.notice && failed.Partition >= 0
+		input, linked := logInputOf(batch[failed.index])
+		if !linked || !gone && !hole {
 			continue
 		}
-		told[place] = true
-		o.topics.forget(failed.Topic)
-		input, linked := logInputOf(batch[failed.index])
-		switch {
-		case linked && hole:
-			input.Recheck(ctx, o, new(o.placeOf(batch, failed.entry)))
-		case linked:
-			input.Recheck(ctx, o, nil)
+		if holes[input] == nil {
+			holes[input] = map[link.Place]bool{}
 		}
+		if hole {
+			holes[input][o.placeOf(batch, failed.entry)] = true
+		}
+	}
+	for input, places := range holes {
+		input.Recheck(ctx, o, slices.Collect(maps.Keys(places)))
 	}
 }

@@ -51,8 +51,8 @@ func (l *inputLink) Appended(log link.Log, appends []link.Append) {
 	l.in.receipts.Appended(l.sender.Generation, log, appends)
 }
 
-func (l *inputLink) Recheck(ctx context.Context, log link.Log, lost *link.Place) {
-	l.in.receipts.Recheck(ctx, log, lost)
+func (l *inputLink) Recheck(ctx context.Context, log link.Log, holes []link.Place) {
+	l.in.receipts.Recheck(ctx, l.sender.Generation, log, holes)
 }
 
 func (l *inputLink) InTransaction(ctx context.Context, write func(link.Producer) error) error {

@@ -48,8 +48,9 @@ type LogInput interface {
 	AdmitTo(ctx context.Context, log Log) bool
 	// Appended takes the places of a batch's rows, before the batch is acknowledged.
 	Appended(log Log, appends []Append)
-	// Recheck has the input look at once whether the log has lost rows. `lost` is nil, or where a broker has said that it has.
-	Recheck(ctx context.Context, log Log, lost *Place)
+	// Recheck has the input look at once whether the log has lost rows. If a broker
+	// has said that it has, that was of at least one of `holes`: a client fails all that it holds with the same error.
+	Recheck(ctx context.Context, log Log, holes []Place)
 }
 
 type logKey struct{ name string }

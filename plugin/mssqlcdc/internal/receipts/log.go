@@ -34,18 +34,25 @@ func lossesOf(written checkpoint.Extents, log string, topics map[string]link.Ext
 			continue
 		}
 		for partition, end := range had.Ends {
-			if end <= now.End(partition) {
-				continue
+			if now.End(partition) < end {
+				shorten(losses, table, had, partition, now.End(partition))
 			}
-			lost, begun := losses[table]
-			if !begun {
-				lost.left = link.Extent{Topic: had.Topic, ID: had.ID, Ends: slices.Clone(had.Ends)}
-			}
-			lost.left.Ends[partition], lost.partitions = now.End(partition), append(lost.partitions, partition)
-			losses[table] = lost
 		}
 	}
 	return losses
+}
+
+// shorten records that a table's rows in a partition are lost from an offset on.
+func shorten(losses map[link.Table]loss, table link.Table, had link.Extent, partition int, end int64) {
+	lost, begun := losses[table]
+	switch {
+	case !begun:
+		lost.left = link.Extent{Topic: had.Topic, ID: had.ID, Ends: slices.Clone(had.Ends)}
+	case len(lost.left.Ends) == 0: // all of them are
+		return
+	}
+	lost.left.Ends[partition], lost.partitions = end, append(lost.partitions, partition)
+	losses[table] = lost
 }
 
 // goBackWithLog moves each table to before its first lost row, or to its origin where the history does not tell where that was.
@@ -139,16 +146,21 @@ func before(appends []link.Append, written checkpoint.Extents, log string) map[s
 	return topics
 }
 
-// Recheck is link.LogInput.Recheck.
-func (t *Tracker) Recheck(ctx context.Context, log link.Log, lost *link.Place) {
+// Recheck is link.LogInput.Recheck. A generation that has ended has gone back for these holes already.
+func (t *Tracker) Recheck(ctx context.Context, generation int, log link.Log, holes []link.Place) {
+	state := t.config.Keeper.Acknowledged()
+	if state.Generation != generation {
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, askTime)
 	defer cancel()
-	state := t.config.Keeper.Acknowledged()
 	// Without an answer the next comparison finds the rest.
 	topics, _ := askLog(ctx, log, state)
 	losses := lossesOf(state.Extents, log.Name(), topics)
-	if lost != nil && !explains(losses, state.Extents, log.Name(), *lost) {
-		t.addUnmeasured(losses, state.Extents, log.Name(), *lost)
+	if !slices.ContainsFunc(holes, func(hole link.Place) bool { return explains(losses, state.Extents, log.Name(), hole) }) {
+		for _, hole := range holes {
+			t.addUnmeasured(losses, state.Extents, log.Name(), hole)
+		}
 	}
 	t.followLosses(state, log.Name(), losses)
 }
@@ -175,13 +187,7 @@ func (t *Tracker) addUnmeasured(losses map[link.Table]loss, written checkpoint.E
 		if had.Topic != place.Topic || had.End(place.Partition) == 0 {
 			continue
 		}
-		lost, begun := losses[table]
-		if !begun {
-			lost.left = link.Extent{Topic: had.Topic, ID: had.ID, Ends: slices.Clone(had.Ends)}
-		}
-		lost.left.Ends[place.Partition] = t.history.first(log, link.Place{Table: table, Topic: place.Topic, Partition: place.Partition})
-		lost.partitions = append(lost.partitions, place.Partition)
-		losses[table] = lost
+		shorten(losses, table, had, place.Partition, t.history.first(log, link.Place{Table: table, Topic: place.Topic, Partition: place.Partition}))
 	}
 }
 
