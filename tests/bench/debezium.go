@@ -14,24 +14,20 @@ import (
 // debeziumWarmUps is how often Debezium reads the larger table before any run counts.
 const debeziumWarmUps = 2
 
-// debeziumCases race a real Debezium. The larger narrow table has that many rows.
-func (b bench) debeziumCases(rows int) []benchCase {
-	return []benchCase{
-		{"narrow backlog", func() error { return b.raceDebezium(narrow, rows, false) }},
-		{"wide backlog", func() error { return b.raceDebezium(wide, rows/2, false) }},
-		{"narrow snapshot", func() error { return b.raceDebezium(narrow, rows, true) }},
-		{"wide snapshot", func() error { return b.raceDebezium(wide, rows/2, true) }},
-	}
-}
-
-func printDebeziumHeading() error {
+// beginDebeziumCases prints the heading of the cases that it returns.
+func (b bench) beginDebeziumCases() ([]benchCase, error) {
 	version, err := debezium.JavaVersion()
 	if err != nil {
-		return fmt.Errorf("no Java to run Debezium with, in JAVA_HOME or on the PATH: %w", err)
+		return nil, fmt.Errorf("no Java to run Debezium with, in JAVA_HOME or on the PATH: %w", err)
 	}
-	fmt.Printf("Client CPU for each change. Debezium runs on %s.\n", version)
+	fmt.Printf("Client CPU for each change, and Debezium's over it. Debezium runs on %s.\n", version)
 	fmt.Printf("  %12s %12s %8s %14s %8s\n", "Debezium", "connect", "ratio", "driver alone", "ratio")
-	return nil
+	return []benchCase{
+		{"narrow backlog", func() error { return b.raceDebezium(narrow, b.rows(600_000), false) }},
+		{"wide backlog", func() error { return b.raceDebezium(wide, b.rows(300_000), false) }},
+		{"narrow snapshot", func() error { return b.raceDebezium(narrow, b.rows(600_000), true) }},
+		{"wide snapshot", func() error { return b.raceDebezium(wide, b.rows(300_000), true) }},
+	}, nil
 }
 
 // course is one table that each contestant reads whole.

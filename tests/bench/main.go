@@ -86,6 +86,7 @@ func main() {
 	flag.IntVar(&b.runs, "runs", 3, "runs to take the median of")
 	flag.IntVar(&b.shrink, "shrink", 1, "divide the numbers of rows by this, to try a case out")
 	only := flag.String("only", "", "run the cases whose name matches this regular expression")
+	againstDebezium := flag.Bool("debezium", false, "race Debezium, in place of the other cases")
 	flag.Parse()
 	wanted, err := regexp.Compile(*only)
 	if err != nil {
@@ -94,17 +95,19 @@ func main() {
 	if b.runs < 1 || b.shrink < 1 {
 		log.Fatal("-runs and -shrink must be at least 1")
 	}
-	if b.release == "" {
-		if b.release, err = buildRelease(b.bin); err != nil {
-			log.Fatal(err)
-		}
+	begin := b.beginOwnCases
+	if *againstDebezium {
+		begin = b.beginDebeziumCases
+	}
+	cases, err := begin()
+	if err != nil {
+		log.Fatal(err)
 	}
 	// The stand-in lives in this process, and collecting its tables would take a core from the readers.
 	debug.SetGCPercent(400)
 
-	fmt.Printf("%-38s %10s %7s %11s %5s %8s %9s\n", "", "changes/s", "ratio", "CPU/change", "ratio", "memory", "examined")
 	var failed []string
-	for _, each := range b.cases() {
+	for _, each := range cases {
 		if wanted.MatchString(each.name) && !each.report() {
 			failed = append(failed, each.name)
 		}
@@ -113,6 +116,17 @@ func main() {
 		fmt.Println("FAILED:", strings.Join(failed, "; "))
 		os.Exit(1)
 	}
+}
+
+// beginOwnCases prints the heading of the cases that it returns.
+func (b bench) beginOwnCases() (_ []benchCase, err error) {
+	if b.release == "" {
+		if b.release, err = buildRelease(b.bin); err != nil {
+			return nil, err
+		}
+	}
+	fmt.Printf("%-38s %10s %7s %11s %5s %8s %9s\n", "", "changes/s", "ratio", "CPU/change", "ratio", "memory", "examined")
+	return b.cases(), nil
 }
 
 // report runs the case, and tells whether it worked. The others go on if it does not.
