@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -88,12 +89,14 @@ func (b bench) hugeTransaction() error {
 const blockedAtFirst = `{drop: {}, processors: [{while: {check: 'counter() == 1', processors: [{sleep: {duration: '${! if batch_index() == 0 { "3s" } else { "0s" } }'}}]}}]}`
 
 func (b bench) largeValues() error {
-	for _, waiting := range []backlog{{withValue(1), 300, 300}, {withValue(100), 4, 4}} {
+	// The stand-in holds gigabytes here, and at the usual pace would take five times that.
+	defer debug.SetGCPercent(debug.SetGCPercent(20))
+	for _, waiting := range []backlog{{withValue(1), 300, 300}, {withValue(20), 20, 1}, {withValue(100), 10, 10}} {
 		s, err := shopWith(waiting)
 		if err != nil {
 			return err
 		}
-		name := fmt.Sprintf("%s, %d a transaction", strings.TrimSuffix(waiting.name, " values"), waiting.perTransaction)
+		name := fmt.Sprintf("%d of %s, %d a transaction", waiting.rows, strings.TrimSuffix(waiting.name, " values"), waiting.perTransaction)
 		err = b.race(b.connect(name, s, ""), b.connect("the same, function", s, byFunction), b.connect("the same, snapshot", s, fromSnapshot).wanting(s.changes+1))
 		if s.close(); err != nil {
 			return err

@@ -25,6 +25,8 @@ type chunk struct {
 	rest       []*keyrange.Range
 	// paid is how many rows the rate limit was charged for.
 	paid int
+	// ended is called once its task has run.
+	ended func()
 }
 
 // readyChunk starts a chunk's read, and returns the task that adds its rows.
@@ -41,6 +43,8 @@ func (s *Loader) mostChunkRows() int {
 
 // cutChunks has the server find where each chunk ends, ahead of the reads, so that those can run side by side.
 func (s *Loader) cutChunks(ctx context.Context) error {
+	var lastChunk batch.LastTask
+	var lastLoad *load
 	for {
 		next, err := s.ranges.take(ctx)
 		if err != nil {
@@ -48,6 +52,12 @@ func (s *Loader) cutChunks(ctx context.Context) error {
 		}
 		if next.load.dropped.Load() {
 			continue
+		}
+		// Tables whose size is not known yet may still be read side by side.
+		if size := next.load.rowSize; size.Huge() || next.load == lastLoad && size.MayBeHuge(next.load.source) {
+			if err := lastChunk.Wait(ctx); err != nil {
+				return err
+			}
 		}
 		rows := min(max(1, chunkBytes/next.load.rowSize.Estimate()), s.mostChunkRows())
 		own, rest, err := Cut(ctx, s.config.Server, next.load.source, next.rows, rows, next.fromHigh)
@@ -63,7 +73,8 @@ func (s *Loader) cutChunks(ctx context.Context) error {
 			continue
 		}
 
-		c := chunk{load: next.load, whole: next.rows, own: own, rest: rest, paid: rows}
+		c := chunk{load: next.load, whole: next.rows, own: own, rest: rest, paid: rows, ended: lastChunk.Next()}
+		lastLoad = next.load
 		if len(rest) == 0 {
 			c.paid = 1 // a range's last chunk is of unknown size, and is paid for after its read
 		}
@@ -140,6 +151,7 @@ func (s *Loader) readChunk(ctx context.Context, c chunk, at, reached lsn.LSN) ba
 	})
 
 	return func(ctx context.Context, batches *batch.Batcher) error {
+		defer c.ended()
 		again := pendingRange{load: l, rows: c.own}
 		switch err := <-read; {
 		case err == nil && unread != nil:

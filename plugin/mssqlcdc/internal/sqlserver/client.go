@@ -248,10 +248,14 @@ func askForRows(ctx context.Context, p pool, text string, args []driver.NamedVal
 		var abandoned error
 		var drain *time.Timer
 		err := query(ctx, conn.Conn, p.server.preamble()+text, args, func(r *reply) error {
+			r.brake = &conn.sockets.brake
 			// If the reply itself is at fault, query reports that.
 			err := read(r)
 			if err != nil && r.ok() {
 				abandoned, drain = err, time.AfterFunc(drainTime, conn.hangUp)
+				if r.atHugeRow() {
+					conn.hangUp()
+				}
 			}
 			return nil
 		})

@@ -46,7 +46,8 @@ type dialer struct {
 	// answered and failed tell whether any socket has received data, and whether any transfer has failed.
 	answered, failed atomic.Bool
 	// scan is set if the connection's last request is one.
-	scan atomic.Pointer[scan]
+	scan  atomic.Pointer[scan]
+	brake brake
 }
 
 // networkWorked reports whether something other than the network must be to blame for a failed login.
@@ -70,7 +71,7 @@ type socket struct {
 }
 
 func (s *socket) Read(p []byte) (int, error) {
-	n, err := s.patiently(s.SetReadDeadline, s.Conn.Read, p)
+	n, err := s.dialer.brake.pass(func() (int, error) { return s.patiently(s.SetReadDeadline, s.Conn.Read, p) })
 	if n > 0 {
 		s.dialer.answered.Store(true)
 	}

@@ -19,6 +19,8 @@ type reply struct {
 	values []driver.Value
 	// failed is the driver's error, and malformed our own complaint about what arrived.
 	failed, malformed error
+	// brake is that of the connection, if the rows may be huge.
+	brake *brake
 }
 
 // query sends one request and hands the reply to read, positioned before the
@@ -49,12 +51,21 @@ func (r *reply) fetch() bool {
 	if r.failed != nil {
 		return false
 	}
+	if r.atHugeRow() {
+		clear(r.values) // or it would stay in memory beside the next
+		r.brake.release()
+	}
 	err := r.rows.Next(r.values)
+	if err == nil && r.brake != nil {
+		r.brake.afterRow()
+	}
 	if err != io.EOF { //nolint:errorlint // a wrapped io.EOF is a cut connection, not the end of the rows
 		r.failed = err
 	}
 	return err == nil
 }
+
+func (r *reply) atHugeRow() bool { return r.brake != nil && r.brake.applied }
 
 // next moves to the next row of the current result set.
 func (r *reply) next() bool { return r.malformed == nil && r.fetch() }

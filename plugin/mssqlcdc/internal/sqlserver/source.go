@@ -349,6 +349,11 @@ func (s *Source) findUncaptured() {
 	}
 }
 
+// HasLargeColumns reports whether a row can have any size.
+func (s *Source) HasLargeColumns() bool {
+	return slices.ContainsFunc(s.Columns, func(c Column) bool { return keptOnlyIfChanged(c.Type) || c.IsLegacyLOB() })
+}
+
 func (s *Source) object() string {
 	switch s.Path {
 	case ChangeTable:

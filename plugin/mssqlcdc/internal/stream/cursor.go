@@ -17,6 +17,8 @@ type cursor struct {
 	span    *span
 	table   *batch.Table
 	rowSize *batch.RowSize
+	// metUpdate tells that a page of one huge row got only half an update. The rest of the span has pages of two.
+	metUpdate bool
 
 	page    page
 	fetched chan page

@@ -42,7 +42,12 @@ func (c *cursor) fetch(ctx context.Context, via Server, from lsn.Position, reach
 
 // fetchChanges ends behind any whole change, since the change table can be read from any row.
 func (c *cursor) fetchChanges(ctx context.Context, via Server, from lsn.Position) (page, error) {
-	size, writer := c.pageSize(updateRows), c.table.NewWriter(c.span.timeOf)
+	leastRows := updateRows
+	if c.rowSize.Huge() && !c.metUpdate {
+		leastRows = 1
+	}
+	size, writer := c.pageSize(leastRows), c.table.NewWriter(c.span.timeOf)
+	writer.Expect(min(size.rows, c.rowSize.LastRows()))
 	var next lsn.Position
 	rows, full := 0, false
 	err := via.Read(ctx, c.table.Source, from, c.span.to, size.rows, func(row *sqlserver.Row) error {
@@ -67,6 +72,10 @@ func (c *cursor) fetchChanges(ctx context.Context, via Server, from lsn.Position
 	})
 	if err != nil {
 		return page{}, err
+	}
+	if full && len(writer.Messages) == 0 && rows == 1 {
+		c.metUpdate = true
+		return c.fetchChanges(ctx, via, from)
 	}
 	c.rowSize.Observe(writer.Bytes, rows)
 	if full {

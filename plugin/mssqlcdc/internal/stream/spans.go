@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
@@ -16,6 +17,8 @@ type Spans struct {
 	sizes       map[*batch.Table]*batch.RowSize
 	// commits is the length of the next span. The task that merges a span sets it.
 	commits atomic.Int64
+	// lastMerge is waited for, rather than read ahead of, where rows may be huge.
+	lastMerge batch.LastTask
 	// commitBytes is what a commit gave, on average, in the last span that was merged.
 	commitBytes atomic.Int64
 }
@@ -50,8 +53,17 @@ func (s *Spans) Plan(ctx context.Context, from, to lsn.LSN, _ bool) (_ lsn.LSN, 
 				return from, err
 			}
 		}
+		if slices.ContainsFunc(tables, func(t *batch.Table) bool { return s.sizes[t].MayBeHuge(t.Source) }) {
+			if err := s.lastMerge.Wait(ctx); err != nil {
+				return from, err
+			}
+		}
 		s.read(ctx, next, tables, from)
-		merge := func(ctx context.Context, batches *batch.Batcher) error { return s.merge(ctx, next, batches) }
+		merged := s.lastMerge.Next()
+		merge := func(ctx context.Context, batches *batch.Batcher) error {
+			defer merged()
+			return s.merge(ctx, next, batches)
+		}
 		if err := s.config.Queue(ctx, merge); err != nil {
 			return from, err
 		}
