@@ -54,7 +54,9 @@ func destinationName(s *settings, resources *service.Resources) string {
 		return sink.Name(outputName, resources)
 	}
 	description := s.mode
-	for _, part := range [][2]string{{fieldWarehouse, s.catalog.Warehouse}, {fieldNamespace, s.naming.templates[0]}, {fieldTable, s.naming.templates[1]}} {
+	for _, part := range [][2]string{
+		{fieldWarehouse, s.catalog.Warehouse}, {fieldPrefix, s.catalog.Prefix}, {fieldNamespace, s.naming.templates[0]}, {fieldTable, s.naming.templates[1]},
+	} {
 		if part[1] != "" {
 			description += ", " + part[0] + " " + part[1]
 		}

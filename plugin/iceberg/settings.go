@@ -60,7 +60,7 @@ func parseSettings(parsed *service.ParsedConfig) (*settings, error) {
 func readCatalog(fields *conf.Reader, store awsconf.Settings) catalog.Config {
 	text := func(name string) string { return fields.Trimmed(fieldCatalog, name) }
 	c := catalog.Config{
-		URI: text(fieldURI), Warehouse: text(fieldWarehouse), Timeout: catalogTimeout,
+		URI: text(fieldURI), Warehouse: text(fieldWarehouse), Prefix: text(fieldPrefix), Timeout: catalogTimeout,
 		Headers: fields.StringMap(fieldCatalog, fieldHeaders), TLS: fields.TLS(fieldCatalog, fieldTLS),
 		SignIn: catalog.SignIn{
 			Token:    strings.TrimPrefix(text(fieldToken), "Bearer "),

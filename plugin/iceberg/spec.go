@@ -19,6 +19,7 @@ const (
 	fieldCatalog         = "catalog"
 	fieldURI             = "uri"
 	fieldWarehouse       = "warehouse"
+	fieldPrefix          = "prefix"
 	fieldToken           = "token"
 	fieldClientID        = "client_id"
 	fieldClientSecret    = "client_secret"
@@ -70,6 +71,7 @@ func spec() *service.ConfigSpec {
 			service.NewObjectField(fieldCatalog,
 				service.NewStringField(fieldURI).Example("https://glue.eu-west-1.amazonaws.com/iceberg").Description("The URL of a REST catalog, without `/v1`."),
 				service.NewStringField(fieldWarehouse).Default("").Description("The warehouse, as the catalog names it. For Glue, the AWS account's ID."),
+				service.NewStringField(fieldPrefix).Default("").Advanced().Description("The part of the paths behind `/v1`, for a catalog that does not tell it. For SeaweedFS, the table bucket."),
 				service.NewStringField(fieldToken).Default("").Secret().Description("A bearer token to sign in with."),
 				service.NewStringField(fieldClientID).Default("").Description("The OAuth client to sign in as."),
 				service.NewStringField(fieldClientSecret).Default("").Secret().Description("The client's secret."),

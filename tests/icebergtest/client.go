@@ -34,15 +34,15 @@ func Start(t testing.TB) *Client {
 	return Connect(t, server.URL, "")
 }
 
-// Connect returns a client of a catalog that asks for no sign-in.
-func Connect(t testing.TB, uri, warehouse string) *Client {
+// Connect returns a client of a catalog that asks for no sign-in. The prefix is "" if the catalog tells it.
+func Connect(t testing.TB, uri, prefix string) *Client {
 	c := &Client{URI: uri, t: t, base: uri + "/v1"}
 	c.ReadFile = func(location string) []byte {
 		body, err := os.ReadFile(LocalPath(location))
 		require.NoError(t, err)
 		return body
 	}
-	if prefix := c.Call(http.MethodGet, "/config?warehouse="+url.QueryEscape(warehouse), "").Get("overrides.prefix").Str; prefix != "" {
+	if prefix = cmp.Or(prefix, c.Call(http.MethodGet, "/config", "").Get("overrides.prefix").Str); prefix != "" {
 		c.base += "/" + prefix
 	}
 	return c

@@ -35,7 +35,11 @@ type Store struct {
 // Start starts a Store that lasts as long as the test.
 func Start(t testing.TB) *Store {
 	t.Helper()
-	s := &Store{Endpoint: serve(t), t: t}
+	return open(t, serve(t))
+}
+
+func open(t testing.TB, endpoint string) *Store {
+	s := &Store{Endpoint: endpoint, t: t}
 	s.client = s3.New(s3.Options{
 		Region:       Region,
 		BaseEndpoint: &s.Endpoint,
@@ -82,18 +86,19 @@ func (s *Store) DataKeys() []string {
 // Read returns an object's bytes.
 func (s *Store) Read(key string) []byte {
 	s.t.Helper()
-	object, err := s.client.GetObject(s.t.Context(), &s3.GetObjectInput{Bucket: aws.String(Bucket), Key: &key})
+	return s.ReadURL("s3://" + Bucket + "/" + key)
+}
+
+// ReadURL is Read for s3://bucket/key.
+func (s *Store) ReadURL(location string) []byte {
+	s.t.Helper()
+	bucket, key, _ := strings.Cut(strings.TrimPrefix(location, "s3://"), "/")
+	object, err := s.client.GetObject(s.t.Context(), &s3.GetObjectInput{Bucket: &bucket, Key: &key})
 	require.NoError(s.t, err)
 	defer object.Body.Close()
 	body, err := io.ReadAll(object.Body)
 	require.NoError(s.t, err)
 	return body
-}
-
-// ReadURL is Read for s3://lake/key.
-func (s *Store) ReadURL(location string) []byte {
-	s.t.Helper()
-	return s.Read(strings.TrimPrefix(location, "s3://"+Bucket+"/"))
 }
 
 // Download copies every object into a new directory, which it returns.

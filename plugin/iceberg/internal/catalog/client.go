@@ -26,10 +26,12 @@ import (
 // Config says where a catalog is.
 type Config struct {
 	URI, Warehouse string
-	Headers        map[string]string
-	TLS            *tls.Config
-	Timeout        time.Duration
-	SignIn         SignIn
+	// Prefix is the part of the paths behind /v1, for a catalog that does not tell it.
+	Prefix  string
+	Headers map[string]string
+	TLS     *tls.Config
+	Timeout time.Duration
+	SignIn  SignIn
 	// Secrets are kept out of errors.
 	Secrets sink.Secrets
 }
@@ -78,7 +80,7 @@ func (c *Client) Connect(ctx context.Context) error {
 	}
 	told := func(key string) string { return cmp.Or(answer.Overrides[key], answer.Defaults[key]) }
 	found := &routes{base: c.config.URI + "/v1", levelSeparator: cmp.Or(told("namespace-separator"), "%1F")}
-	if prefix := strings.Trim(told("prefix"), "/"); prefix != "" {
+	if prefix := strings.Trim(cmp.Or(answer.Overrides["prefix"], c.config.Prefix, answer.Defaults["prefix"]), "/"); prefix != "" {
 		found.base += "/" + prefix
 	}
 	c.routes.Store(found)
