@@ -53,7 +53,7 @@ func (b bench) idleDatabases() error {
 		connections = max(connections, s.Stats().OpenConnections-others)
 	}
 	after := s.Stats()
-	fmt.Printf("  at most %d connections, %.0f requests and %.0f statements a second, %d MB\n", connections,
+	fmt.Printf("  200 databases: at most %d connections, %.0f requests and %.0f statements a second, %d MB\n", connections,
 		float64(after.Requests-before.Requests)/watched.Seconds(), float64(after.Statements-before.Statements)/watched.Seconds(), running.peakMB())
 	return nil
 }

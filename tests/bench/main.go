@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -10,6 +11,7 @@ import (
 	"regexp"
 	"runtime/debug"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -28,6 +30,19 @@ func (b bench) rows(full int) int { return max(1, full/b.shrink) }
 type benchCase struct {
 	name string
 	run  func() error
+}
+
+// together is for cases that mostly wait, and so do not disturb each other.
+func together(cases ...func() error) func() error {
+	return func() error {
+		errs := make([]error, len(cases))
+		var running sync.WaitGroup
+		for i, run := range cases {
+			running.Go(func() { errs[i] = withoutPanic(run) })
+		}
+		running.Wait()
+		return errors.Join(errs...)
+	}
 }
 
 func (b bench) cases() (all []benchCase) {
@@ -66,12 +81,11 @@ func (b bench) cases() (all []benchCase) {
 	add("limited server: snapshot", func() error { return once.limited(fromSnapshot, 1, 4) })
 	add("latency", b.latency)
 	add("latency: 100 tables, 50 ms away", b.distantLatency)
-	add("tables: 1,000 idle", b.idleTables)
+	add("idle: 1,000 tables, and 200 databases", together(b.idleTables, b.idleDatabases))
 	add("tables: 1,000 at start", b.startUp)
 	add("tables: busy", b.busyTables)
 	add("tables: 1 busy of 10,000", b.oneBusyOfMany)
 	add("tables: snapshot of 10,000", b.snapshotOfMany)
-	add("databases: 200 idle", b.idleDatabases)
 	add("databases: 1 busy of 200", b.busyDatabase)
 
 	add("memory: one transaction", once.hugeTransaction)
@@ -133,16 +147,20 @@ func (b bench) beginOwnCases() (_ []benchCase, err error) {
 func (c benchCase) report() (worked bool) {
 	fmt.Println(c.name)
 	began := time.Now()
-	defer func() {
-		if fault := recover(); fault != nil {
-			fmt.Printf("  FAILED: %v\n%s", fault, debug.Stack())
-		}
-		debug.FreeOSMemory()
-		fmt.Printf("  (%s)\n", time.Since(began).Round(time.Second))
-	}()
-	err := c.run()
+	err := withoutPanic(c.run)
 	if err != nil {
 		fmt.Printf("  FAILED: %v\n", err)
 	}
+	debug.FreeOSMemory()
+	fmt.Printf("  (%s)\n", time.Since(began).Round(time.Second))
 	return err == nil
+}
+
+func withoutPanic(run func() error) (err error) {
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("%v\n%s", fault, debug.Stack())
+		}
+	}()
+	return run()
 }

@@ -17,8 +17,24 @@ const narrowInfo = `{"database":"shop","schema":"dbo","name":"t","key":["id"],"s
 	{"name":"code","type":"varchar","length":20},{"name":"amount","type":"decimal","precision":18,"scale":2},
 	{"name":"updated","type":"datetime2","scale":7},{"name":"active","type":"bit"},{"name":"ref","type":"uniqueidentifier"}]}`
 
-// narrowStream holds messages as the input makes them for the narrow table.
-type narrowStream struct{ messages service.MessageBatch }
+// narrowStream holds messages as the input makes them for the narrow table, ten to a transaction.
+type narrowStream struct {
+	messages service.MessageBatch
+	// templates has the metadata that the transaction's messages share.
+	templates map[change.Op]*service.Message
+}
+
+func (s *narrowStream) template(op change.Op) *service.Message {
+	if len(s.messages)%10 == 0 {
+		s.templates = map[change.Op]*service.Message{}
+	}
+	if s.templates[op] == nil {
+		s.templates[op] = service.NewMessage(nil)
+		s.templates[op].MetaSet(change.MetaTableInfo, narrowInfo)
+		s.templates[op].MetaSet(change.MetaOperation, string(op))
+	}
+	return s.templates[op]
+}
 
 // narrowValues gives row `id` the values of row `version`.
 func narrowValues(id, version int) []any {
@@ -40,8 +56,8 @@ func (s *narrowStream) add(op change.Op, id, version int) {
 		committed = ""
 	}
 	body := fmt.Appendf(nil, `{"op":%q,"table":"dbo.t","lsn":"0x%020X","position":"%054X",%s"key":{"id":%d},%q:`, op, len(s.messages), len(s.messages), committed, id, side)
-	message := service.NewMessage(fmt.Appendf(body, `{"id":%d,"account":%d,"name":%q,"code":%q,"amount":%q,"updated":%q,"active":%t,"ref":%q}}`, narrowValues(id, version)...))
-	message.MetaSet(change.MetaTableInfo, narrowInfo)
+	message := s.template(op).Copy()
+	message.SetBytes(fmt.Appendf(body, `{"id":%d,"account":%d,"name":%q,"code":%q,"amount":%q,"updated":%q,"active":%t,"ref":%q}}`, narrowValues(id, version)...))
 	s.messages = append(s.messages, message)
 }
 

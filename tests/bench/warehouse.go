@@ -89,7 +89,7 @@ func withWarehouse(waiting backlog, run func(*warehouse, *shop) error) error {
 }
 
 func (b bench) postgresBesideRelease() error {
-	return withWarehouse(backlog{narrow, b.rows(400_000), 10}, func(w *warehouse, s *shop) error {
+	return withWarehouse(backlog{narrow, b.rows(600_000), 10}, func(w *warehouse, s *shop) error {
 		return errors.Join(
 			b.raceRelease(w.filledBy(b.connect("snapshot", s, fromSnapshot), "")),
 			b.raceRelease(w.filledBy(b.connect("inserts", s, ""), fromChanges)))
@@ -174,7 +174,7 @@ func (b bench) postgresTables() error {
 		return err
 	}
 	defer s.close()
-	for i := range b.rows(200) * tables {
+	for i := range b.rows(100) * tables {
 		if err := s.insert(i%tables, i*perTransaction, backlog{narrow, perTransaction, perTransaction}); err != nil {
 			return err
 		}
