@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
 
@@ -50,6 +51,11 @@ func inspect(settings settings, resources *service.Resources) Inspection {
 		inspection.Store = settings.store(resources)
 	}
 	return inspection
+}
+
+// DelayWith returns what Delay is beside an output that asks the input to gather.
+func (i *Inspection) DelayWith(asked link.Gathering) time.Duration {
+	return i.Delay + i.settings.batch.limits(asked).Wait - i.settings.batch.limits(link.Gathering{}).Wait
 }
 
 // HasDatabases reports whether the input has `databases` set. Only what In returns can then be inspected.

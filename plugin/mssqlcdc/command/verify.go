@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/admin/verify"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/stop"
 )
@@ -45,7 +46,11 @@ func verifyCopies(c *cli.Context, path string) error {
 	}
 	opened, err := p.openVerified()
 	var outputs []verify.Output
+	inspector := p.Inspector
 	for _, output := range opened {
+		if gatherer, asks := output.verifier.(sink.Gatherer); asks {
+			inspector.Delay = max(inspector.Delay, p.DelayWith(gatherer.Gathering()))
+		}
 		defer output.close(c.Context)
 		outputs = append(outputs, output)
 	}
@@ -55,7 +60,7 @@ func verifyCopies(c *cli.Context, path string) error {
 
 	bar := newProgressBar(c.App.ErrWriter)
 	report := newVerifyReport(c, len(outputs) > 1)
-	warnings, err := verify.Run(c.Context, p.Inspector, outputs, verify.Options{
+	warnings, err := verify.Run(c.Context, inspector, outputs, verify.Options{
 		Tables: *c.Generic("table").(*names), Ignore: *c.Generic("ignore-column").(*names),
 		Values: c.Bool("values"), Repair: c.Bool("repair"), Wait: c.Duration("wait"), Progress: bar.show,
 		Report: func(result verify.Result) error {

@@ -57,7 +57,7 @@ func (p *pipeline) openVerified() (outputs []*verifiedOutput, _ error) {
 		}
 	}
 	if len(outputs) == 0 {
-		return nil, errors.New("the pipeline has no output that keeps a copy of its tables, as cdc_postgres does, so there is nothing to compare")
+		return nil, errors.New("the pipeline has no output that keeps a copy of its tables, as cdc_postgres and cdc_iceberg do, so there is nothing to compare")
 	}
 	return outputs, nil
 }
