@@ -27,8 +27,6 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/servers"
 )
 
-func avroSchema(text string) sr.Schema { return sr.Schema{Schema: text} }
-
 // documentedMapping returns the mapping in docs/avro.md, for a column named far.
 func documentedMapping(t *testing.T) string {
 	page, err := os.ReadFile("../../docs/avro.md")

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
+	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/servers"
@@ -140,13 +141,18 @@ func TestDebeziumFormatHasTheConvertersSchemas(t *testing.T) {
 	assert.JSONEq(t, `{"before":null,"after":{"id":1,"Unit_Price":"3/2","at":-1,"k":1,"s":"😀"},`+debeziumTail, registry.Decode(entries[0].Topic+"-value", entries[0].Value))
 }
 
-func TestDebeziumsKeySchemaIsTakenOverWithItsDefault(t *testing.T) {
-	registry := servers.NewRegistry(t)
-	registry.SeedSchema(keysOfT, 1, 77, avroSchema(`{"type":"record","name":"Key","namespace":"sqlserver.shop.dbo.t",`+
-		`"fields":[{"name":"id","type":{"type":"int","connect.default":5},"default":5}],"connect.name":"sqlserver.shop.dbo.t.Key"}`))
-	entries, err := entriesOf(t, avroIn(registry), inserted(typedTable(change.Debezium), `{"id":1}`))
-	require.NoError(t, err)
-	assert.Equal(t, []byte{0, 0, 0, 0, 77, 2}, entries[0].Key)
+func TestDebeziumsKeySchemaIsTakenOverWhateverTheDefaults(t *testing.T) {
+	for _, theirs := range []string{`"int"`, `{"type":"int","connect.default":5},"default":5`} {
+		for _, ours := range []string{"", "((5))", "((6))"} {
+			registry, table := servers.NewRegistry(t), typedTable(change.Debezium)
+			table.Defaults = map[string]string{"id": ours}
+			registry.SeedSchema(keysOfT, 1, 77, sr.Schema{Schema: `{"type":"record","name":"Key","namespace":"sqlserver.shop.dbo.t",` +
+				`"fields":[{"name":"id","type":` + theirs + `}],"connect.name":"sqlserver.shop.dbo.t.Key"}`})
+			entries, err := entriesOf(t, avroIn(registry), inserted(table, `{"id":1}`))
+			require.NoError(t, err)
+			assert.Equal(t, []byte{0, 0, 0, 0, 77, 2}, entries[0].Key, "%s, %s", theirs, ours)
+		}
+	}
 }
 
 func TestDebeziumDecimalsAsStringsAndTimesBeyondItsType(t *testing.T) {
@@ -252,4 +258,18 @@ func TestWhatNoSchemaHoldsIsRefusedWithoutItsValue(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "secret")
 	}
+}
+
+func TestNoticesOfAllKindsAndTablesShareOneSchema(t *testing.T) {
+	registry, other := servers.NewRegistry(t), typedTable(change.Debezium)
+	other.Name = "u"
+	entries, err := entriesOf(t, avroIn(registry),
+		messageOf(typedTable(change.Debezium), change.Gap, `{"op":"gap","table":"dbo.t","position":"1","reason":"expired","lost":{"from":"0x1","to":"0x2"}}`),
+		messageOf(other, change.Heartbeat, `{"op":"heartbeat","table":"dbo.u","lsn":"0x3","position":"2","commit_time":"2027-01-02T09:15:00.123Z"}`))
+	require.NoError(t, err)
+	const subject = "sqlserver.shop.notices"
+	assert.JSONEq(t, `["expired",{"from":"0x1","to":"0x2"}]`, gjson.Get(registry.Decode(subject+"-value", entries[0].Value), "[reason,lost]").Raw)
+	assert.JSONEq(t, `["0x3","2027-01-02T09:15:00.123Z"]`, gjson.Get(registry.Decode(subject+"-value", entries[1].Value), "[lsn,commit_time]").Raw)
+	assert.JSONEq(t, `{"schema":"dbo","table":"u","op":"heartbeat","id":null}`, registry.Decode(subject+"-key", entries[1].Key))
+	assert.Len(t, registry.Versions(subject+"-value"), 1)
 }

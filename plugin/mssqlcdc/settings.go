@@ -151,6 +151,7 @@ func (s *settings) readMessages(f *conf.Reader) {
 	case change.Debezium:
 		options.OldRows, options.Stream.TopicPrefix = true, f.Trimmed(fieldDebezium, fieldTopicPrefix)
 		options.Stream.DecimalStrings = options.DecimalStrings
+		s.reader.Policy.Read.Defaults = true
 		if s.reader.Policy.Read.Path == sqlserver.Net {
 			f.Check(errors.New("debezium needs the old rows, which net changes lack; use mode: all, or another format"), fieldFormat)
 		}

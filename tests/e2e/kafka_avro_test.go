@@ -92,3 +92,22 @@ func TestKafkaAvroFollowsATableThroughAlterAndANewInstance(t *testing.T) {
 		assert.Len(t, registry.Versions(topicOf(s, "t")+"-key"), 1)
 	}
 }
+
+func TestKafkaDebeziumSchemasHaveTheDefaultsThatTheLoginSees(t *testing.T) {
+	t.Parallel()
+	s := serverWith(t, harness.ChangeTable)
+	s.Table(harness.ChangeTable, "t", "id int PRIMARY KEY, n int NULL DEFAULT 5, s nvarchar(10) NOT NULL DEFAULT N'it''s', at datetime DEFAULT GETDATE()")
+	s.Exec("GRANT SELECT ON dbo.t TO reader")
+	s.Commit("INSERT t (id, n, at) VALUES (1, NULL, NULL)")
+	const row = `{"id":1,"n":null,"s":"it's","at":null}`
+	for _, defaults := range []string{`[]`, `[5,"it's"]`} {
+		for _, start := range []string{"earliest", "snapshot"} {
+			cluster := startKafka(t, 1)
+			cluster.drain(s.Pipeline(settings{"format": "debezium", "start_from": start}), "encoding: json_with_schema")
+			value := cluster.records(topicOf(s, "t"))[0].Value
+			assert.Equal(t, defaults, gjson.GetBytes(value, "schema.fields.1.fields.#.default").Raw, start)
+			assert.JSONEq(t, row, gjson.GetBytes(value, "payload.after").Raw, start)
+		}
+		s.Exec("GRANT VIEW DEFINITION ON dbo.t TO reader")
+	}
+}

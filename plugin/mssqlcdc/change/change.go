@@ -61,8 +61,10 @@ type Table struct {
 	Name     string   `json:"name"`
 	Columns  []Column `json:"columns"`
 	// Key names the key columns in index order. It is empty for a table without a key.
-	Key    []string `json:"key,omitempty"`
-	Stream Stream   `json:"stream"`
+	Key []string `json:"key,omitempty"`
+	// Defaults has the T-SQL of the columns' defaults, such as ((5)), as far as the login sees them. It is set in the Debezium format.
+	Defaults map[string]string `json:"defaults,omitempty"`
+	Stream   Stream            `json:"stream"`
 }
 
 // Stream tells outputs what they can rely on.

@@ -92,9 +92,12 @@ func (w *follower) scalar(f *field, branches []gjson.Result) {
 	switch {
 	case !sameMeaning(f.typ, theirs):
 		w.rescaled = append(w.rescaled, f.source)
-	case f.fallback == nil && fallback.Exists() && baseOf(theirs) == base:
-		// Debezium registered it. With it the schema is the same, and so is the number that starts each key.
+	case baseOf(theirs) != base:
+	case fallback.Exists() && (f.fallback == nil || w.shape.isKey):
+		// Debezium's login may have seen a default that ours cannot. With it the schema is the same, and so is the number that starts each key.
 		f.fallback = json.RawMessage(fallback.Raw)
+	case w.shape.isKey:
+		f.fallback = nil
 	}
 }
 

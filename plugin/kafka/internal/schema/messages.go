@@ -74,6 +74,7 @@ func (s *Shape) declare(f *field, column change.Column, isKey bool) {
 	switch {
 	case s.debezium:
 		f.typ, f.optional = debeziumType(column.Type, s.table.Stream), column.Nullable
+		f.fallback = defaultOf(s.table.Defaults[column.Name], column.Type, f.typ, s.encoding)
 	case isKey:
 		f.typ = ownKeyType(column.Type, s.encoding)
 	default:

@@ -56,7 +56,7 @@ type column struct {
 // NewTable chooses an encoder for each column. Its messages' positions start with epoch.
 func NewTable(source *sqlserver.Source, epoch uint16, options Options) (*Table, error) {
 	t := &Table{
-		Info:     change.Table{Database: source.Database.Name, Schema: source.Schema, Name: source.Table, Stream: options.Stream},
+		Info:     change.Table{Database: source.Database.Name, Schema: source.Schema, Name: source.Table, Defaults: source.Defaults, Stream: options.Stream},
 		Instance: source.Name,
 		options:  options,
 		epoch:    epoch,

@@ -67,6 +67,8 @@ type Source struct {
 	Uncaptured []string
 	// Excluded names the columns, captured or not, that are never selected.
 	Excluded []string
+	// Defaults has the T-SQL of each column's default, if ReadOptions asks for it.
+	Defaults map[string]string
 	Traits   Traits
 	// Filter is a hash of the row filter and of what it depends on, or "" if every row is read.
 	Filter string
@@ -114,6 +116,8 @@ type ReadOptions struct {
 	// NetFilter is the net function's row filter option, if Path is Net.
 	NetFilter     string
 	MaxValueBytes int
+	// Defaults asks for Source.Defaults.
+	Defaults bool
 	// Excludes reports whether a column must not be selected.
 	Excludes func(schema, table, column string) bool
 	// Key, if set, returns a table's entry in key_columns. An empty one declares that the table has no key.
@@ -162,6 +166,9 @@ func (c *Client) describe(ctx context.Context, s *Source) (err error) {
 	}
 	s.planColumns()
 	s.findUncaptured()
+	if err := c.fetchDefaults(ctx, s); err != nil {
+		return err
+	}
 	if err := s.chooseKey(); err != nil {
 		return err
 	}
@@ -197,7 +204,7 @@ func (c *Client) choosePath(ctx context.Context, s *Source) error {
 // DescribeTable returns the Source that reads the same columns from the source table.
 func (c *Client) DescribeTable(ctx context.Context, changes *Source) (*Source, error) {
 	s := &Source{Instance: changes.Instance, Database: changes.Database, options: changes.options, Key: changes.Key, KeyDeclared: changes.KeyDeclared}
-	s.Filter, s.conditions = changes.Filter, changes.conditions
+	s.Filter, s.conditions, s.Defaults = changes.Filter, changes.conditions, changes.Defaults
 	for _, column := range changes.Columns {
 		if !column.Dropped {
 			s.captured = append(s.captured, capturedColumn{name: column.Name, id: column.ID, ordinal: column.Ordinal})

@@ -27,6 +27,7 @@ var systemViews = []systemView{
 	{objectsView, (*Session).listObjects, false},
 	{columnsView, (*Session).listColumns, false},
 	{maskedColumnsView, (*Session).listMaskedColumns, false},
+	{defaultsView, (*Session).listDefaults, false},
 	{typesView, (*Session).listTypes, false},
 	{indexesView, (*Session).listIndexes, false},
 	{indexColumnsView, (*Session).listIndexColumns, false},
