@@ -1,11 +1,11 @@
 package kafka
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"unsafe"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
@@ -151,10 +151,11 @@ func (e *encoder) encodePart(ctx context.Context, p *part, object []byte, event 
 		}
 		if !p.outdated {
 			p.used = true
-			if e.encoding == schema.Avro {
-				return slices.Concat(p.head, payload), nil
+			if e.encoding == schema.ConnectJSON {
+				payload = append(payload, '}')
 			}
-			return slices.Concat(p.head, payload, []byte("}")), nil
+			// Unlike slices.Concat, Join does not clear the memory first, and a schema has kilobytes.
+			return bytes.Join([][]byte{p.head, payload}, nil), nil
 		}
 		if err := e.publish(ctx, p); err != nil {
 			return nil, err
