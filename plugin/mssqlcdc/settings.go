@@ -150,6 +150,7 @@ func (s *settings) readMessages(f *conf.Reader) {
 		s.reader.Notices = []change.Op{change.Gap, change.SnapshotEnd}
 	case change.Debezium:
 		options.OldRows, options.Stream.TopicPrefix = true, f.Trimmed(fieldDebezium, fieldTopicPrefix)
+		s.reader.Policy.Read.ServerBytes = true
 		options.Stream.DecimalStrings = options.DecimalStrings
 		s.reader.Policy.Read.Defaults = true
 		if s.reader.Policy.Read.Path == sqlserver.Net {

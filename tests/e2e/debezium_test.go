@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -88,7 +89,8 @@ func TestDebeziumSnapshotMarkers(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := serverWith(t, harness.ChangeTable)
-			for i, rows := range each.rows {
+			// They are read by name, whichever was made first.
+			for i, rows := range slices.Backward(each.rows) {
 				s.Table(harness.ChangeTable, fmt.Sprint("t", i), idAndValue)
 				s.InsertRange(fmt.Sprint("t", i), 1, rows, max(rows, 1))
 			}
@@ -113,4 +115,28 @@ func snapshotMarkers(t *testing.T, s *harness.Server) string {
 		markers = append(markers, strings.TrimSuffix(gjson.Get(m.Body, "source.snapshot").Str, "_data_collection"))
 	}
 	return strings.Join(markers, " ")
+}
+
+func TestDebeziumHasTheServersBytesOfHierarchyAndSpatialValues(t *testing.T) {
+	harness.OnBothPaths(t, func(t *testing.T, path harness.Path) {
+		s := serverWith(t, path)
+		s.Table(path, "t", "node hierarchyid PRIMARY KEY, place geography")
+		for i := range 12 {
+			s.Commit("INSERT t VALUES ('/2/%d/', geography::STGeomFromText('POINT (%[1]d 40)', 4326))", i)
+		}
+		var want []string
+		for i := range 12 {
+			var node, place []byte
+			require.NoError(t, s.Admin.QueryRow(fmt.Sprintf("SELECT node, place FROM t WHERE node = CAST('/2/%d/' AS hierarchyid)", i)).Scan(&node, &place))
+			want = append(want, fmt.Sprintf(`{"node":%q,"place":%q}`, base64.StdEncoding.EncodeToString(node), base64.StdEncoding.EncodeToString(place)))
+		}
+		// The snapshot takes two chunks, whose boundary is still a path.
+		for _, start := range []string{"earliest", "snapshot"} {
+			var got []string
+			for _, value := range drainDebezium(t, s, settings{"start_from": start, "snapshot_rows_per_second": 100}) {
+				got = append(got, string(value.After))
+			}
+			assert.Equal(t, want, got, start)
+		}
+	})
 }

@@ -31,6 +31,7 @@ func (in Inspector) Changes(ctx context.Context, tables []string, from, to timel
 	}
 	policy := in.Policy
 	policy.StartFrom, policy.StopAt, policy.OnGap = from, timeline.Bound{}, resume.Fail
+	policy.Read.ServerBytes = false // the envelope has text, whatever the pipeline's format
 	if policy.Selector, err = policy.Selector.Only(tables); err != nil {
 		return fmt.Errorf("--table: %w", err)
 	}

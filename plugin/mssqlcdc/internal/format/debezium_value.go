@@ -23,6 +23,8 @@ func (d *debezium) codec(t change.Type) codec {
 		return codec{Float64, typed(func(dst []byte, f float64) []byte { return javajson.AppendFloat(dst, f, 64) })}
 	case change.KindText, change.KindXML, change.KindJSON, change.KindVector:
 		return codec{String, limited(javajson.AppendString, d.options.MaxValueBytes)}
+	case change.KindHierarchyID, change.KindSpatial:
+		return codec{String, limited(appendBase64, d.options.MaxValueBytes)}
 	case change.KindDate:
 		return codec{Int32, typed(func(dst []byte, v time.Time) []byte { return appendInt(dst, v.Unix()/secondsPerDay) })}
 	case change.KindTime:

@@ -76,7 +76,7 @@ func (b boundarySearch) order() string {
 
 // among finds the boundary among the rows of a FROM clause.
 func (b boundarySearch) among(ctx context.Context, rows string, values []driver.NamedValue) (value string, found bool, err error) {
-	text := "SELECT " + b.column.expressions()[0] + " FROM " + rows + b.order() + " OFFSET @skip ROWS FETCH NEXT 1 ROWS ONLY;"
+	text := "SELECT " + b.column.keyExpression() + " FROM " + rows + b.order() + " OFFSET @skip ROWS FETCH NEXT 1 ROWS ONLY;"
 	err = askOrGiveWay(ctx, b.client.side, text, append(values, arg("skip", int64(b.skip))), func(r *reply) (err error) {
 		switch found = r.next(); {
 		case !found:

@@ -34,6 +34,14 @@ func (c Column) keyLayout() string {
 	return "2006-01-02T15:04:05"
 }
 
+// keyExpression selects a value for keyText. A hierarchyid is a path there, even if messages have its bytes.
+func (c Column) keyExpression() string {
+	if c.Kind() == change.KindHierarchyID {
+		c.selection = asPath
+	}
+	return c.expressions()[0]
+}
+
 func (c Column) keyText(value driver.Value) (string, error) {
 	switch v := value.(type) {
 	case string:
@@ -58,7 +66,9 @@ func (c Column) keyText(value driver.Value) (string, error) {
 			err := id.Scan(v)
 			return id.String(), err
 		}
-		return string(v), nil // the digits of a decimal
+		if c.Kind() == change.KindDecimal {
+			return string(v), nil
+		}
 	}
 	return "", fmt.Errorf("the key column %s holds a %T", c.Name, value)
 }

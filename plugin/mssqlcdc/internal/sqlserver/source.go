@@ -118,6 +118,8 @@ type ReadOptions struct {
 	MaxValueBytes int
 	// Defaults asks for Source.Defaults.
 	Defaults bool
+	// ServerBytes has hierarchyid, geography and geometry values read in the server's binary form, and not as text.
+	ServerBytes bool
 	// Excludes reports whether a column must not be selected.
 	Excludes func(schema, table, column string) bool
 	// Key, if set, returns a table's entry in key_columns. An empty one declares that the table has no key.
@@ -335,6 +337,9 @@ func (s *Source) planColumns() {
 			masked:    today.mask == hidingMask,
 		}
 		column.selection = column.chooseSelection(today)
+		if s.options.ServerBytes && (column.selection == asPath || column.selection == asWellKnownText) {
+			column.selection = asIs
+		}
 		s.Columns = append(s.Columns, column)
 		if column.selection.needsCompleting() {
 			s.incomplete = append(s.incomplete, column)
