@@ -17,9 +17,16 @@ const (
 func pack(tables []storedTable) ([]byte, error) {
 	var packed bytes.Buffer
 	writer := gzip.NewWriter(&packed)
-	if err := json.NewEncoder(writer).Encode(tables); err != nil {
-		return nil, err
+	// Encoded as one list, 10,000 entries would take a buffer of 16 MB.
+	encoder, separator := json.NewEncoder(writer), "["
+	for i := range tables {
+		_, _ = io.WriteString(writer, separator) // the writer keeps its error
+		if err := encoder.Encode(&tables[i]); err != nil {
+			return nil, err
+		}
+		separator = ","
 	}
+	_, _ = io.WriteString(writer, "]")
 	err := writer.Close()
 	return packed.Bytes(), err
 }

@@ -60,6 +60,7 @@ FROM sys.columns WHERE object_id = @table ORDER BY column_id;
 }
 
 func (s *Source) readColumns(r *reply) (found shape) {
+	found = shape{types: make([]change.Type, 0, len(s.captured)), live: make([]liveColumn, 0, len(s.captured))}
 	for i := len(s.headColumns()); i < len(r.values); i++ {
 		found.types = append(found.types, wireType(r.rows, i))
 	}

@@ -36,7 +36,7 @@ func (s *Spans) merge(ctx context.Context, next *span, batches *batch.Batcher) e
 			c.page.messages = c.page.messages[1:]
 		} else {
 			bytesBefore, addedBefore := bytes, added
-			err = c.table.ChangesError(readLarge(ctx, c.server, c.table, c.page.large, next.timeOf, add))
+			err = c.table.ChangesError(readLarge(ctx, c.server, c.table, c.page.large, next.times(), add))
 			c.rowSize.Observe(bytes-bytesBefore, added-addedBefore)
 			c.page.large = lsn.LSN{}
 		}

@@ -46,7 +46,7 @@ func (c *cursor) fetchChanges(ctx context.Context, via Server, from lsn.Position
 	if c.rowSize.Huge() && !c.metUpdate {
 		leastRows = 1
 	}
-	size, writer := c.pageSize(leastRows), c.table.NewWriter(c.span.timeOf)
+	size, writer := c.pageSize(leastRows), c.table.NewWriter(c.span.times())
 	writer.Expect(min(size.rows, c.rowSize.LastRows()))
 	var next lsn.Position
 	rows, full := 0, false
@@ -130,7 +130,7 @@ func (c *cursor) fetchLarge(ctx context.Context, at lsn.LSN) (page, error) {
 
 // readTransactions returns a finished writer, unless the read stopped at its size. Then it also returns the transaction that it stopped in.
 func (c *cursor) readTransactions(ctx context.Context, via Server, from lsn.Position, to lsn.LSN, size pageSize) (_ *orderedWriter, unfinished lsn.LSN, err error) {
-	writer := newOrderedWriter(c.table, c.span.timeOf)
+	writer := newOrderedWriter(c.table, c.span.times())
 	var last lsn.LSN
 	rows, cutShort := 0, false
 	err = via.Read(ctx, c.table.Source, from, to, size.rows, func(row *sqlserver.Row) error {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/window"
@@ -13,13 +14,16 @@ import (
 
 // A span holds enough for each busy table to repay its request, within bounds that keep memory flat.
 const (
-	tableShareBytes  = 32 << 10
+	tableShareBytes  = 96 << 10
+	leastPageBytes   = 32 << 10
 	minSpanBytes     = 2 << 20
-	maxSpanBytes     = 6 << 20
+	maxSpanBytes     = 16 << 20
 	firstSpanCommits = 4
 	maxSpanCommits   = 16384
 	// smallPageBytes is where a page costs less than its round trip.
-	smallPageBytes = 2 * tableShareBytes
+	smallPageBytes = 256 << 10
+	// aheadBytes is for all the spans that are being read or wait to be merged, unless there are many connections to keep busy.
+	aheadBytes = 2 * maxSpanBytes
 )
 
 // span is a run of commits. Spans do not depend on each other, so several are
@@ -41,25 +45,35 @@ func (s *span) index(at lsn.LSN) int {
 	return i
 }
 
-func (s *span) timeOf(row *sqlserver.Row) (time.Time, error) {
-	if i := s.index(row.Position.LSN); i < len(s.commits) && s.commits[i].LSN == row.Position.LSN {
+// times returns the commit times for one read. Where one table is busy, each commit follows the last, and needs no search.
+func (s *span) times() format.TimeOf {
+	i := 0
+	isAt := func(at lsn.LSN) bool { return i < len(s.commits) && s.commits[i].LSN == at }
+	return func(row *sqlserver.Row) (time.Time, error) {
+		at := row.Position.LSN
+		i++
+		if !isAt(at) {
+			i = s.index(at)
+		}
+		if !isAt(at) {
+			return time.Time{}, nil
+		}
 		return s.commits[i].Time, nil
 	}
-	return time.Time{}, nil
 }
 
-func (s *span) targetBytes() int {
-	return min(max(len(s.cursors)*tableShareBytes, minSpanBytes), maxSpanBytes)
-}
+// spanBytes is what a span of so many busy tables is meant to give.
+func spanBytes(tables int) int { return min(max(tables*tableShareBytes, minSpanBytes), maxSpanBytes) }
 
 // pageBytes is one cursor's part of the span's memory. It has room to spare, so that a table's share usually fits one page.
 func (s *span) pageBytes() int {
-	return max((s.targetBytes()+minSpanBytes)/int(s.unfinished.Load()), tableShareBytes)
+	target := spanBytes(len(s.cursors))
+	return max((target+max(target/3, minSpanBytes))/int(s.unfinished.Load()), leastPageBytes)
 }
 
 // resize sets the length of later spans from the bytes that this one gave.
 func (s *span) resize(commits *atomic.Int64, bytes int) {
-	had, target := int64(len(s.commits)), s.targetBytes()
+	had, target := int64(len(s.commits)), spanBytes(len(s.cursors))
 	if !s.caughtUp || bytes > target {
 		commits.Store(max(1, min(had*int64(target)/int64(bytes+1), 8*had, maxSpanCommits)))
 	}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/batch"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/checkpoint"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/lsn"
@@ -19,6 +21,8 @@ type Spans struct {
 	commits atomic.Int64
 	// lastMerge is waited for, rather than read ahead of, where rows may be huge.
 	lastMerge batch.LastTask
+	// ahead is in bytes. Each span has its share from before it is read until it is merged.
+	ahead *semaphore.Weighted
 	// commitBytes is what a commit gave, on average, in the last span that was merged.
 	commitBytes atomic.Int64
 }
@@ -29,6 +33,7 @@ func NewSpans(config Config, connections int, sizes batch.RowSizes) *Spans {
 	for _, t := range config.Tables {
 		s.sizes[t] = sizes.Of(t.Source)
 	}
+	s.ahead = semaphore.NewWeighted(int64(max(aheadBytes, (connections+1)*minSpanBytes)))
 	s.commits.Store(firstSpanCommits)
 	return s
 }
@@ -58,10 +63,15 @@ func (s *Spans) Plan(ctx context.Context, from, to lsn.LSN, _ bool) (_ lsn.LSN, 
 				return from, err
 			}
 		}
+		share := int64(spanBytes(len(tables)))
+		if err := s.ahead.Acquire(ctx, share); err != nil {
+			return from, err
+		}
 		s.read(ctx, next, tables, from)
 		merged := s.lastMerge.Next()
 		merge := func(ctx context.Context, batches *batch.Batcher) error {
 			defer merged()
+			defer s.ahead.Release(share)
 			return s.merge(ctx, next, batches)
 		}
 		if err := s.config.Queue(ctx, merge); err != nil {
