@@ -187,7 +187,7 @@ func (s *Store) Save(ctx context.Context, state State) error {
 	if err != nil {
 		return err
 	}
-	s.size.Store(int64(len(raw)))
+	s.size.Store(int64(max(len(raw), leastEntryBytes*len(state.Tables))))
 	for i, key := range s.keys {
 		err := ErrNotHeld
 		if s.mayWrite() {
@@ -201,8 +201,12 @@ func (s *Store) Save(ctx context.Context, state State) error {
 	return nil
 }
 
-// writtenPerSecond is how many bytes of checkpoints a cache has to take, on average.
-const writtenPerSecond = 256 << 10
+const (
+	// writtenPerSecond is how many bytes of checkpoints a cache has to take, on average.
+	writtenPerSecond = 256 << 10
+	// leastEntryBytes is what an entry counts for, however well it packs, since packing takes time too.
+	leastEntryBytes = 64
+)
 
 // rest is how long the cache is left alone after a Save: no time to speak of for a few tables, and over a second for 10,000.
 func (s *Store) rest() time.Duration {

@@ -129,10 +129,19 @@ func (w *Writer) growMessages() {
 	w.Messages = append(make([]Message, 0, max(size, 2)), w.Messages...)
 }
 
+// nextChunk returns no more than the expected messages need. With 200 busy tables, each page would otherwise leave half of its memory unused.
+func (w *Writer) nextChunk() int {
+	size, written := w.chunk, len(w.Messages)
+	w.chunk = min(4*w.chunk, lastChunk)
+	if written < fewMessages || w.expected == 0 {
+		return size
+	}
+	return min(size, max(w.expected-written, written/4, fewMessages)*(w.Bytes/written+w.room))
+}
+
 func (w *Writer) write(c *Change) (err error) {
 	if cap(w.free) <= min(2*w.recent, lastChunk/2) {
-		w.free = make([]byte, 0, w.chunk)
-		w.chunk = min(4*w.chunk, lastChunk)
+		w.free = make([]byte, 0, w.nextChunk())
 	}
 	t := w.table
 	var key []byte
