@@ -137,6 +137,8 @@ func debeziumType(t change.Type, stream change.Stream) *dataType {
 		return counted
 	case change.KindDateTimeOffset:
 		return connectTimeType(kind, t.FractionDigits())
+	case change.KindHierarchyID, change.KindSpatial:
+		return bytesType
 	}
 	return commonType(t)
 }
