@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -94,16 +95,19 @@ func TestOAuthReadsItsFileForEachLogin(t *testing.T) {
 }
 
 // hasSignature has the AWS SDK sign the request that an IAM login stands for, and compares.
-func hasSignature(t *testing.T, message []byte, credentials aws.Credentials) bool {
+func hasSignature(ctx context.Context, message []byte, credentials aws.Credentials) bool {
 	var fields map[string]string
-	assert.NoError(t, json.Unmarshal(message, &fields))
+	if json.Unmarshal(message, &fields) != nil {
+		return false
+	}
 	at, err := time.Parse("20060102T150405Z", fields["x-amz-date"])
-	assert.NoError(t, err)
+	if err != nil {
+		return false
+	}
 	query := url.Values{"Action": {"kafka-cluster:Connect"}, "X-Amz-Expires": {fields["x-amz-expires"]}}
 	request := &http.Request{Method: http.MethodGet, Header: http.Header{}, URL: &url.URL{Scheme: "kafka", Host: fields["host"], Path: "/", RawQuery: query.Encode()}}
-	signed, _, err := v4.NewSigner().PresignHTTP(t.Context(), credentials, request, fmt.Sprintf("%x", sha256.Sum256(nil)), "kafka-cluster", "eu-south-1", at)
-	assert.NoError(t, err)
-	return fields["x-amz-signature"] != "" && strings.Contains(signed, "X-Amz-Signature="+fields["x-amz-signature"])
+	signed, _, err := v4.NewSigner().PresignHTTP(ctx, credentials, request, fmt.Sprintf("%x", sha256.Sum256(nil)), "kafka-cluster", "eu-south-1", at)
+	return err == nil && fields["x-amz-signature"] != "" && strings.Contains(signed, "X-Amz-Signature="+fields["x-amz-signature"])
 }
 
 func TestAWSIAM(t *testing.T) {
@@ -116,7 +120,7 @@ func TestAWSIAM(t *testing.T) {
 		t.Setenv(name, value)
 	}
 	c, accepted := clusterWithLogin(t, mechanismIAM, func(message []byte) bool {
-		return hasSignature(t, message, aws.Credentials{AccessKeyID: "AK", SecretAccessKey: "secret", SessionToken: "session"})
+		return hasSignature(t.Context(), message, aws.Credentials{AccessKeyID: "AK", SecretAccessKey: "secret", SessionToken: "session"})
 	}, `{"version":"2020_10_22","request-id":"1"}`)
 
 	require.NoError(t, c.output("sasl: {mechanism: AWS_MSK_IAM, aws_profile: right}").WriteBatch(t.Context(), rows("t", 1)))

@@ -16,7 +16,7 @@ import (
 )
 
 // transactionBatch is larger than the input's default, since a commit takes some tens of milliseconds whatever it holds.
-var transactionBatch = link.Gathering{Rows: 50_000, Bytes: 16 << 20}
+var transactionBatch = link.Gathering{Rows: 25_000}
 
 // mostTransactionTime is the brokers' default for transaction.max.timeout.ms.
 const mostTransactionTime = 15 * time.Minute

@@ -9,7 +9,7 @@ import (
 
 // exactlyOnce drains a backlog into kfake, or with the build tag "interop" into Apache Kafka.
 func (b bench) exactlyOnce() error {
-	s, err := shopWith(backlog{narrow, b.rows(400_000), 10})
+	s, err := shopWith(backlog{narrow, b.rows(300_000), 10})
 	if err != nil {
 		return err
 	}

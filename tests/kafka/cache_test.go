@@ -15,7 +15,7 @@ func TestCommandsAndStandbysLeaveAReaderAlone(t *testing.T) {
 	r := newRig(t, "t").with(nil, exactlyOnce)
 	r.InsertRange("t", 1, 5, 1)
 	reader := r.spawn()
-	r.awaitIDs("t", 5)
+	r.awaitIDs(5)
 
 	standby := r.spawn()
 	r.awaitPrinted(standby, "Standing by")
@@ -30,12 +30,12 @@ func TestCommandsAndStandbysLeaveAReaderAlone(t *testing.T) {
 	require.Zero(t, code, report)
 	harness.Eventually(t, "the reloaded row", func() bool { return len(r.ids(r.topic("t"))) == 6 })
 	r.InsertRange("t", 6, 1, 1)
-	r.awaitIDs("t", 6)
+	r.awaitIDs(6)
 	assert.NotRegexp(t, "level=(warn|error)", printed(reader), "a fenced reader would have had a batch rejected")
 
 	reader.Kill()
 	r.InsertRange("t", 7, 1, 1)
-	r.awaitIDs("t", 7)
+	r.awaitIDs(7)
 	assert.Equal(t, []int{1, 2, 2, 3, 4, 5, 6, 7}, r.ids(r.topic("t")))
 
 	standby.Signal(os.Interrupt)
@@ -59,11 +59,11 @@ func TestCacheWhoseTopicIsDeletedGetsItsCheckpointBack(t *testing.T) {
 			r := newRig(t, "t").with(nil, output)
 			r.InsertRange("t", 1, 3, 1)
 			p := r.spawn()
-			r.awaitIDs("t", 3)
+			r.awaitIDs(3)
 			r.deleteTopic(r.cacheTopic())
 			r.awaitPrinted(p, "had lost its id")
 			r.InsertRange("t", 4, 1, 1)
-			r.awaitIDs("t", 4)
+			r.awaitIDs(4)
 			p.Signal(os.Interrupt)
 			require.Zero(t, p.Wait())
 

@@ -108,7 +108,7 @@ func TestFrozenReaderCommitsNothingAfterItsSuccessor(t *testing.T) {
 	close(thawed)
 	frozen.Signal(syscall.SIGCONT)
 	r.InsertRange("t", 11, 1, 1)
-	r.awaitIDs("t", 11)
+	r.awaitIDs(11)
 	assert.Equal(t, span(1, 11), r.ids(r.topic("t")))
 }
 

@@ -26,10 +26,10 @@ func TestOutOfOrderSequenceTakesTheInputBackAlthoughTheTopicIsNoShorter(t *testi
 	r, cluster := faultyRig(t)
 	r.InsertRange("t", 1, 1, 1)
 	p := r.spawn()
-	r.awaitIDs("t", 1)
+	r.awaitIDs(1)
 
 	// The broker acknowledges the next record and drops it, and another producer's takes its place.
-	id, dropped := cluster.TopicInfo(r.topic("t")).TopicID, make(chan struct{})
+	id, dropped := cluster.TopicInfo(r.topic("t")).TopicID, make(chan error, 1)
 	var dropping atomic.Bool
 	cluster.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
 		topic := request.(*kmsg.ProduceRequest).Topics[0]
@@ -39,15 +39,14 @@ func TestOutOfOrderSequenceTakesTheInputBackAlthoughTheTopicIsNoShorter(t *testi
 		response := request.ResponseKind().(*kmsg.ProduceResponse)
 		response.Topics = []kmsg.ProduceResponseTopic{{TopicID: topic.TopicID, Partitions: []kmsg.ProduceResponseTopicPartition{{BaseOffset: 1}}}}
 		cluster.SleepControl(func() {
-			assert.NoError(t, r.client.ProduceSync(t.Context(), &kgo.Record{Topic: r.topic("t"), Key: []byte(`{"id":1}`)}).FirstErr())
-			close(dropped)
+			dropped <- r.client.ProduceSync(t.Context(), &kgo.Record{Topic: r.topic("t"), Key: []byte(`{"id":1}`)}).FirstErr()
 		})
 		return response, nil, true
 	})
 	r.InsertRange("t", 2, 1, 1)
-	<-dropped
+	require.NoError(t, <-dropped)
 	r.InsertRange("t", 3, 1, 1)
-	r.awaitIDs("t", 3)
+	r.awaitIDs(3)
 	assert.Contains(t, printed(p), wentBack)
 }
 
@@ -64,10 +63,10 @@ func TestFailedTransactionsAddNoRepeat(t *testing.T) {
 			r.rest = "pipeline: {processors: [{split: {size: 2}}]}\noutput: {broker: {outputs: [KAFKA, {drop: {}}]}}"
 			r.InsertRange("t", 1, 1, 1)
 			r.spawn()
-			r.awaitIDs("t", 1)
+			r.awaitIDs(1)
 			faults := cluster.Fault(fault)
 			r.InsertRange("t", 2, 12, 4)
-			r.awaitIDs("t", 13)
+			r.awaitIDs(13)
 			assert.Equal(t, fault.Count, faults.Hits())
 			assert.Equal(t, span(1, 13), r.ids(r.topic("t")))
 		})
@@ -79,7 +78,7 @@ func TestCommitWhoseAnswerIsLostIsNotRepeated(t *testing.T) {
 	r = r.with(nil, exactlyOnce)
 	r.InsertRange("t", 1, 1, 1)
 	p := r.spawn()
-	r.awaitIDs("t", 1)
+	r.awaitIDs(1)
 
 	// The next commit that holds a row goes through, by the test's client, and the reader hears of an error.
 	before := cluster.PartitionInfo(r.topic("t"), 0).HighWatermark
@@ -102,7 +101,7 @@ func TestCommitWhoseAnswerIsLostIsNotRepeated(t *testing.T) {
 	r.InsertRange("t", 2, 3, 3)
 	r.awaitPrinted(p, "cannot commit it")
 	r.InsertRange("t", 5, 1, 1)
-	r.awaitIDs("t", 5)
+	r.awaitIDs(5)
 	assert.Equal(t, span(1, 5), r.ids(r.topic("t")))
 }
 

@@ -12,8 +12,8 @@ import (
 
 const wentBack = "has lost changes that it had acknowledged"
 
-// cleanUp has the server remove all of a table's changes but the last.
-func (r rig) cleanUp(table string) { r.CleanUp("dbo_"+table, r.MaxLSN()) }
+// cleanUp has the server remove all of the table t's changes but the last.
+func (r rig) cleanUp() { r.CleanUp("dbo_t", r.MaxLSN()) }
 
 // One restart serves all the pipelines, since a real broker takes long over it.
 func TestBrokerThatLosesAcknowledgedRecords(t *testing.T) {
@@ -28,8 +28,8 @@ func TestBrokerThatLosesAcknowledgedRecords(t *testing.T) {
 		for _, r := range all {
 			r.InsertRange("t", first, last-first+1, 1)
 		}
-		busy.awaitIDs("t", last)
-		atomic.awaitIDs("t", last)
+		busy.awaitIDs(last)
+		atomic.awaitIDs(last)
 		stopped.drain()
 		expired.drain()
 	}
@@ -37,19 +37,19 @@ func TestBrokerThatLosesAcknowledgedRecords(t *testing.T) {
 	deliver(1, 20)
 	deliver(21, 40)
 	// Going back further than it must would be a gap now.
-	busy.cleanUp("t")
+	busy.cleanUp()
 	restore := broker.Backup(t)
 	deliver(41, 60)
-	expired.cleanUp("t")
+	expired.cleanUp()
 	restore()
 
 	for _, r := range all {
 		r.InsertRange("t", 61, 20, 1)
 	}
-	busy.awaitIDs("t", 80)
+	busy.awaitIDs(80)
 	assert.Contains(t, printed(running), wentBack)
 	assert.Equal(t, span(1, 39), busy.ids(busy.topic("t"))[:39], "what the broker still has is not sent again")
-	atomic.awaitIDs("t", 80)
+	atomic.awaitIDs(80)
 	assert.Contains(t, printed(runningAtomic), wentBack)
 
 	assert.Contains(t, stopped.drain(), wentBack)
@@ -68,11 +68,11 @@ func TestDeletedTopicIsFilledAgainWhileTheServerHasItsChanges(t *testing.T) {
 	r.InsertRange("u", 1, 5, 1)
 	r.InsertRange("t", 1, 10, 1)
 	p := r.spawn()
-	r.awaitIDs("t", 10)
+	r.awaitIDs(10)
 
 	r.deleteTopic(r.topic("t"))
 	r.InsertRange("t", 11, 1, 1)
-	r.awaitIDs("t", 11)
+	r.awaitIDs(11)
 	assert.Contains(t, printed(p), wentBack)
 	assert.Equal(t, "compact", r.setting(r.topic("t"), "cleanup.policy"))
 	assert.Equal(t, span(1, 5), r.ids(r.topic("u")), "other tables stay where they are")
@@ -84,8 +84,8 @@ func TestTopicThatIsMadeAgainIsAGap(t *testing.T) {
 			r := newRig(t, "t").with(nil, output)
 			r.InsertRange("t", 1, 10, 1)
 			p := r.spawn()
-			r.awaitIDs("t", 10)
-			r.cleanUp("t")
+			r.awaitIDs(10)
+			r.cleanUp()
 
 			r.deleteTopic(r.topic("t"))
 			r.createTopic(r.topic("t"), nil)

@@ -177,12 +177,12 @@ func (r rig) ids(topic string) (ids []int) {
 	return ids
 }
 
-// awaitIDs waits until a table's topic has the ids from 1 to last, with or without repeats.
-func (r rig) awaitIDs(table string, last int) {
+// awaitIDs waits until the topic of the table t has the ids from 1 to last, with or without repeats.
+func (r rig) awaitIDs(last int) {
 	r.t.Helper()
 	harness.Eventually(r.t, fmt.Sprint("the ids up to ", last), func() bool {
 		time.Sleep(50 * time.Millisecond)
-		return slices.Equal(slices.Compact(r.ids(r.topic(table))), span(1, last))
+		return slices.Equal(slices.Compact(r.ids(r.topic("t"))), span(1, last))
 	})
 }
 
