@@ -131,6 +131,7 @@ func (c *cursor) fetchLarge(ctx context.Context, at lsn.LSN) (page, error) {
 // readTransactions returns a finished writer, unless the read stopped at its size. Then it also returns the transaction that it stopped in.
 func (c *cursor) readTransactions(ctx context.Context, via Server, from lsn.Position, to lsn.LSN, size pageSize) (_ *orderedWriter, unfinished lsn.LSN, err error) {
 	writer := newOrderedWriter(c.table, c.span.times())
+	writer.out.Expect(min(size.rows, c.rowSize.LastRows()))
 	var last lsn.LSN
 	rows, cutShort := 0, false
 	err = via.Read(ctx, c.table.Source, from, to, size.rows, func(row *sqlserver.Row) error {
