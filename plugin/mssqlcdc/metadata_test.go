@@ -75,7 +75,6 @@ func fits(field schema.Common, value change.Value) (ok bool) {
 }
 
 func TestSchemaFitsEveryRowInEveryFormat(t *testing.T) {
-	source, row, old := everyType()
 	for _, options := range []format.Options{
 		{Stream: change.Stream{Format: change.Envelope}},
 		{Stream: change.Stream{Format: change.Envelope}, Net: true},
@@ -84,6 +83,13 @@ func TestSchemaFitsEveryRowInEveryFormat(t *testing.T) {
 		{Stream: change.Stream{Format: change.Debezium}},
 		{Stream: change.Stream{Format: change.Debezium}, DecimalStrings: true},
 	} {
+		source, row, old := everyType()
+		// The Debezium format has these read as the server's bytes.
+		for _, column := range source.Columns {
+			if kind := column.Kind(); options.Stream.Format == change.Debezium && (kind == change.KindHierarchyID || kind == change.KindSpatial) {
+				row[column.Index], old[column.Index] = []byte{1}, []byte{1}
+			}
+		}
 		options.MaxValueBytes = 100
 		table, err := format.NewTable(source, 0, options)
 		require.NoError(t, err)
