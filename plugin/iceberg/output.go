@@ -26,7 +26,8 @@ const (
 )
 
 // gathering makes files of megabytes under load, and no more than one commit a minute for a table without it.
-var gathering = link.Gathering{Rows: 100_000, Bytes: 32 << 20, Wait: time.Minute}
+// It is half of what cdc_s3 asks for, to leave memory for the index and a compaction.
+var gathering = link.Gathering{Rows: 50_000, Bytes: 16 << 20, Wait: time.Minute}
 
 // Gathering implements sink.Gatherer.
 func (*destination) Gathering() link.Gathering { return gathering }

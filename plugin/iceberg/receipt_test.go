@@ -47,8 +47,7 @@ func TestAReplacedReaderIsRefusedEvenInTheMiddleOfItsCommit(t *testing.T) {
 	r.restart()
 	newer := inTenure(2, r.change(change.Update, `"id":1,"v":"new"`))
 	next.Store(new(interceptor(func(w http.ResponseWriter, request *http.Request, catalog http.Handler) {
-		_, err := r.output.Write(service.MessageBatch{newer})
-		assert.NoError(t, err)
+		r.write(newer)
 		catalog.ServeHTTP(w, request)
 	})))
 	_, err := old.Write(service.MessageBatch{late})

@@ -161,3 +161,21 @@ func TestAnAddressOfAWSNeedsNoSignInSettings(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []string{"glue", "eu-west-1", "012345678901"}, []string{s.catalog.SignIn.AWSService, s.catalog.SignIn.AWSRegion, s.catalog.Warehouse})
 }
+
+func TestAProxysNotFoundIsNoLostTable(t *testing.T) {
+	t.Parallel()
+	var restarting atomic.Bool
+	r := rigOn(t, guarded(t, "file://"+t.TempDir(), func(w http.ResponseWriter, r *http.Request) bool {
+		if restarting.Load() {
+			http.NotFound(w, r)
+			return false
+		}
+		return true
+	}), "", "")
+	r.fill()
+	restarting.Store(true)
+	name, _, _ := r.input.Receipts()
+	destination, _ := r.output.Destination(name)
+	_, err := destination.Receipts(t.Context(), r.input.Identity)
+	require.ErrorContains(t, err, "404")
+}

@@ -56,7 +56,7 @@ func (t Table) readFile(about iceberg.DataFile) (f dataFile) {
 	var err error
 	f.parquet, err = parquet.OpenFile(bytes.NewReader(body), int64(len(body)))
 	require.NoError(t.t, err)
-	reader := parquet.NewReader(f.parquet)
+	reader := parquet.NewGenericReader[any](f.parquet)
 	defer reader.Close()
 	for buffer := make([]parquet.Row, 256); err == nil; {
 		var n int
@@ -99,6 +99,30 @@ func (t Table) liveFiles(snapshot gjson.Result) (files []dataFile) {
 		files = append(files, dataFile{f.parquet, live})
 	}
 	return files
+}
+
+// LiveRows is Count for a large table. It reads only the delete files.
+func (t Table) LiveRows() (count int64) {
+	files := t.Files(0)
+	isData, deleted := map[string]bool{}, map[string]map[int64]bool{}
+	for _, file := range files {
+		if file.ContentType() == iceberg.EntryContentData {
+			isData[file.FilePath()], deleted[file.FilePath()] = true, map[int64]bool{}
+			count += file.Count()
+		}
+	}
+	for _, file := range files {
+		if isData[file.FilePath()] {
+			continue
+		}
+		for _, row := range t.readFile(file).rows {
+			if rows := deleted[row[0].String()]; rows != nil && !rows[row[1].Int64()] {
+				rows[row[1].Int64()] = true
+				count--
+			}
+		}
+	}
+	return count
 }
 
 // Count returns the number of current rows, after reading all of them.
@@ -211,7 +235,7 @@ func (t Table) rewrite(operation string, keepsRows bool) {
 		}
 		var body bytes.Buffer
 		// Many row groups and small pages, as larger files have.
-		writer := parquet.NewWriter(&body, f.parquet.Schema(), parquet.MaxRowsPerRowGroup(int64(len(f.rows)/3+1)), parquet.PageBufferSize(256))
+		writer := parquet.NewGenericWriter[any](&body, f.parquet.Schema(), parquet.MaxRowsPerRowGroup(int64(len(f.rows)/3+1)), parquet.PageBufferSize(256))
 		slices.Reverse(f.rows)
 		_, err := writer.WriteRows(f.rows)
 		require.NoError(t.t, err)

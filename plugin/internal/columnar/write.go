@@ -28,14 +28,14 @@ type orderedGroup struct {
 func (g orderedGroup) Fields() []parquet.Field { return g.fields }
 
 // NewWriter returns a writer of a file that has the fields in their order.
-func NewWriter(file io.Writer, name string, fields []Field, options ...parquet.WriterOption) *parquet.Writer {
+func NewWriter(file io.Writer, name string, fields []Field, options ...parquet.WriterOption) *parquet.GenericWriter[any] {
 	root := orderedGroup{Group: parquet.Group{}}
 	for _, field := range fields {
 		root.Group[field.Name] = field.Node
 		root.fields = append(root.fields, parquet.Group{field.Name: field.Node}.Fields()...)
 	}
 	// Version 1 pages and plain text are what every reader knows.
-	return parquet.NewWriter(file, append(options, parquet.NewSchema(name, root),
+	return parquet.NewGenericWriter[any](file, append(options, parquet.NewSchema(name, root),
 		parquet.DataPageVersion(1), parquet.DefaultEncodingFor(parquet.ByteArray, &parquet.Plain), parquet.DataPageStatistics(false))...)
 }
 

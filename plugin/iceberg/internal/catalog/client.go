@@ -72,7 +72,7 @@ func (c *Client) Connect(ctx context.Context) error {
 	}
 	var answer struct{ Defaults, Overrides map[string]string }
 	if err := c.send(ctx, http.MethodGet, address, nil, &answer); err != nil {
-		if errors.Is(err, ErrNotFound) {
+		if answer, ok := errors.AsType[*answerError](err); ok && answer.status == http.StatusNotFound {
 			// The error must not pass for that of a missing table.
 			err = sink.Refuse(nil, "", fmt.Errorf("%s; check catalog.uri and catalog.warehouse", err.Error()))
 		}

@@ -23,6 +23,8 @@ var (
 type answerError struct {
 	status  int
 	message string
+	// isOwn tells that the answer has the protocol's form. A proxy answers 404 while the catalog restarts, and no table is missing then.
+	isOwn bool
 }
 
 func (e *answerError) Error() string {
@@ -30,7 +32,7 @@ func (e *answerError) Error() string {
 }
 
 func (e *answerError) Is(target error) bool {
-	return target == ErrNotFound && e.status == http.StatusNotFound || target == ErrConflict && e.status == http.StatusConflict
+	return target == ErrNotFound && e.status == http.StatusNotFound && e.isOwn || target == ErrConflict && e.status == http.StatusConflict
 }
 
 // statusTokenExpired is the protocol's own.
@@ -43,7 +45,7 @@ func (c *Client) explain(status int, body []byte) error {
 	if used := c.token.Load(); used != nil {
 		secrets = append(sink.Secrets{used.text}, secrets...)
 	}
-	answer := &answerError{status, secrets.Hide(message)}
+	answer := &answerError{status, secrets.Hide(message), gjson.GetBytes(body, "error").IsObject()}
 	switch status {
 	case http.StatusNotFound, http.StatusConflict, http.StatusRequestTimeout, http.StatusTooManyRequests:
 		return sink.Fail(nil, "", answer)

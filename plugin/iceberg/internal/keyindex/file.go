@@ -171,7 +171,7 @@ func (f file) find(generation uint64, keys []Key, visit func(key int, place Plac
 			var sought [entrySize]byte
 			for touched := 0; next < len(keys) && touched < blocksAtOnce; next++ {
 				key := keys[next]
-				if len(block) == 0 || entryAt(block, len(block)/entrySize-1).Key.Compare(key) < 0 {
+				if len(block) == 0 || entryAt(block, len(block)/entrySize-1).Compare(key) < 0 {
 					last, value := cursor.Seek(appendEntry(sought[:0], Entry{Key: key}))
 					if last == nil {
 						next = len(keys)
@@ -182,7 +182,7 @@ func (f file) find(generation uint64, keys []Key, visit func(key int, place Plac
 					}
 					touched++
 				}
-				block = block[entrySize*sort.Search(len(block)/entrySize, func(i int) bool { return entryAt(block, i).Key.Compare(key) >= 0 }):]
+				block = block[entrySize*sort.Search(len(block)/entrySize, func(i int) bool { return entryAt(block, i).Compare(key) >= 0 }):]
 				// The entries of one key may go on in the next block.
 				for len(block) > 0 && entryAt(block, 0).Key == key {
 					visit(next, entryAt(block, 0).Place)

@@ -37,7 +37,7 @@ type Entry struct {
 func (p Place) packed() uint64 { return uint64(p.File)<<32 | uint64(p.Row) }
 
 func compareEntries(a, b Entry) int {
-	if order := a.Key.Compare(b.Key); order != 0 {
+	if order := a.Compare(b.Key); order != 0 {
 		return order
 	}
 	return cmp.Compare(a.packed(), b.packed())
@@ -133,10 +133,10 @@ func (x *Index) Find(keys []Key, visit func(key int, place Place)) error {
 	for i, key := range keys {
 		// The next key is mostly near, so the search widens from the front.
 		reach := 1
-		for reach < len(rest) && rest[reach].Key.Compare(key) < 0 {
+		for reach < len(rest) && rest[reach].Compare(key) < 0 {
 			reach *= 2
 		}
-		at, _ := slices.BinarySearchFunc(rest[:min(reach, len(rest))], key, func(e Entry, key Key) int { return e.Key.Compare(key) })
+		at, _ := slices.BinarySearchFunc(rest[:min(reach, len(rest))], key, func(e Entry, key Key) int { return e.Compare(key) })
 		for rest = rest[at:]; len(rest) > 0 && rest[0].Key == key; rest = rest[1:] {
 			visitLive(i, rest[0].Place)
 		}

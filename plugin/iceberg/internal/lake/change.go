@@ -29,6 +29,13 @@ type Change struct {
 	removed deletes
 	// keys has those of the rows of added files, where they are known.
 	keys map[*file][]keyindex.Key
+	// waiting has the files that are not uploaded yet.
+	waiting []newBytes
+}
+
+type newBytes struct {
+	path string
+	body []byte
 }
 
 // Begin starts a change of a table that exists.
@@ -50,16 +57,23 @@ func (c *Change) spec() iceberg.PartitionSpec {
 	return iceberg.NewPartitionSpecID(c.table.metadata.DefaultSpecID)
 }
 
-// store uploads a file, and adds it to the change.
-func (c *Change) store(ctx context.Context, w *fileWriter) (*file, error) {
+// upload stores the files that wait, side by side: a small commit would otherwise spend its time on one request after another.
+func (c *Change) upload(ctx context.Context) error {
+	waiting := c.waiting
+	c.waiting = nil
+	return inParallel(ctx, len(waiting), parallelRequests, func(ctx context.Context, i int) error {
+		return c.table.lake.Storage.Write(ctx, waiting[i].path, waiting[i].body)
+	})
+}
+
+// add ends a file, which then waits for the next upload.
+func (c *Change) add(w *fileWriter) (*file, error) {
 	path := c.table.newPath(dataFolder, "", c.sequence, ".parquet")
 	body, about, err := w.finish(c.spec(), path)
 	if err != nil {
 		return nil, err
 	}
-	if err := c.table.lake.Storage.Write(ctx, path, body); err != nil {
-		return nil, err
-	}
+	c.waiting = append(c.waiting, newBytes{path, body})
 	stored := newFile(iceberg.NewManifestEntry(iceberg.EntryStatusADDED, &c.id, &c.sequence, &c.sequence, about))
 	c.added = append(c.added, stored)
 	return stored, nil
@@ -75,7 +89,7 @@ func (c *Change) Append(ctx context.Context, rows int, keys []keyindex.Key, prod
 	if err := w.append(ctx, rows, produce); err != nil {
 		return err
 	}
-	stored, err := c.store(ctx, w)
+	stored, err := c.add(w)
 	if err == nil && keys != nil {
 		c.keys[stored] = keys
 	}
@@ -155,6 +169,9 @@ func (c *Change) rewrite(ctx context.Context, old []*file, from []Column) error 
 	defer c.table.lake.rewriting.Unlock()
 	out := &rollingWriter{change: c}
 	for _, f := range old {
+		out.expected += f.liveSize()
+	}
+	for _, f := range old {
 		if err := out.copyFile(ctx, f, from); err != nil {
 			return err
 		}
@@ -167,14 +184,19 @@ func (c *Change) rewrite(ctx context.Context, old []*file, from []Column) error 
 type rollingWriter struct {
 	change  *Change
 	current *fileWriter
+	// expected is the size of all that is to be written, at its old compression.
+	expected int64
 }
 
-func (w *rollingWriter) finish(ctx context.Context) (err error) {
-	if w.current != nil {
-		_, err = w.change.store(ctx, w.current)
+func (w *rollingWriter) finish(ctx context.Context) error {
+	if w.current == nil {
+		return nil
+	}
+	if _, err := w.change.add(w.current); err != nil {
+		return err
 	}
 	w.current = nil
-	return err
+	return w.change.upload(ctx)
 }
 
 func (w *rollingWriter) copyFile(ctx context.Context, f *file, from []Column) error {
@@ -211,6 +233,8 @@ func (w *rollingWriter) copyRows(ctx context.Context, rows []int64, cursors []*c
 	to := w.change.columns
 	if w.current == nil {
 		w.current = newFileWriter(iceberg.EntryContentData, to, &parquet.Zstd)
+		// A buffer that doubled as it filled would take three times the size.
+		w.current.body.Grow(int(min(w.expected, targetFileSize+rowGroupSize/4)))
 	}
 	err := w.current.append(ctx, len(rows), func(i int, emit func(Cell)) error {
 		convert := to[i].Type.Converter()

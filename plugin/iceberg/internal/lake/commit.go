@@ -34,8 +34,11 @@ func (c *Change) Commit(ctx context.Context, note []byte, unset ...string) error
 	if parent := t.metadata.Current(); parent != nil {
 		snapshot.ParentID = &parent.ID
 	}
-	next, err := c.writeManifests(ctx, snapshot)
+	next, err := c.writeManifests(snapshot)
 	if err != nil {
+		return err
+	}
+	if err := c.upload(ctx); err != nil {
 		return err
 	}
 	snapshot.Summary = c.summary(next)
@@ -107,13 +110,13 @@ func contentOf(f *file) iceberg.ManifestContent {
 }
 
 // writeManifests writes those that change, and the snapshot's list of all.
-func (c *Change) writeManifests(ctx context.Context, snapshot *catalog.Snapshot) (*files, error) {
+func (c *Change) writeManifests(snapshot *catalog.Snapshot) (*files, error) {
 	var manifests []manifest
 	for _, content := range []iceberg.ManifestContent{iceberg.ManifestContentData, iceberg.ManifestContentDeletes} {
 		kept, loose := c.sortManifests(content)
 		manifests = append(manifests, kept...)
 		for part := range slices.Chunk(loose, largestManifest) {
-			written, err := c.writeManifest(ctx, content, part)
+			written, err := c.writeManifest(content, part)
 			if err != nil {
 				return nil, err
 			}
@@ -136,7 +139,8 @@ func (c *Change) writeManifests(ctx context.Context, snapshot *catalog.Snapshot)
 	for i := range manifests {
 		manifests[i].listed = listed[i]
 	}
-	return newFiles(c.id, manifests), c.table.lake.Storage.Write(ctx, snapshot.ManifestList, body.Bytes())
+	c.waiting = append(c.waiting, newBytes{snapshot.ManifestList, body.Bytes()})
+	return newFiles(c.id, manifests), nil
 }
 
 // sortManifests returns the manifests that stay as they are, and the files that need a new one.
@@ -157,7 +161,7 @@ func (c *Change) sortManifests(content iceberg.ManifestContent) (kept []manifest
 	return kept, append(loose, added...)
 }
 
-func (c *Change) writeManifest(ctx context.Context, content iceberg.ManifestContent, entries []*file) (written manifest, _ error) {
+func (c *Change) writeManifest(content iceberg.ManifestContent, entries []*file) (written manifest, _ error) {
 	var body bytes.Buffer
 	w, err := iceberg.NewManifestWriter(2, &body, c.spec(), cmp.Or(c.schema, c.table.metadata.Schema()), c.id, iceberg.WithManifestWriterContent(content))
 	if err != nil {
@@ -185,7 +189,8 @@ func (c *Change) writeManifest(ctx context.Context, content iceberg.ManifestCont
 	if written.listed, err = w.ToManifestFile(path, int64(body.Len())); err != nil {
 		return written, fmt.Errorf("writing a manifest: %w", err)
 	}
-	return written, c.table.lake.Storage.Write(ctx, path, body.Bytes())
+	c.waiting = append(c.waiting, newBytes{path, body.Bytes()})
+	return written, nil
 }
 
 // tally counts files.

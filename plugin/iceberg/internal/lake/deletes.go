@@ -75,5 +75,5 @@ func (c *Change) writeDeletes(ctx context.Context, named deletes) (*file, error)
 	if err != nil {
 		return nil, err
 	}
-	return c.store(ctx, w)
+	return c.add(w)
 }

@@ -169,13 +169,13 @@ func (t *Table) removeUnused(ctx context.Context, due cleanup) error {
 	for _, location := range candidates {
 		unused = append(unused, location)
 	}
-	return inParallel(ctx, len(unused), parallelReads, func(ctx context.Context, i int) error { return t.lake.Storage.Remove(ctx, unused[i]) })
+	return inParallel(ctx, len(unused), parallelRequests, func(ctx context.Context, i int) error { return t.lake.Storage.Remove(ctx, unused[i]) })
 }
 
 // walk visits the lists, their manifests and the files that those have, from several goroutines.
 func (t *Table) walk(ctx context.Context, lists []string, visit func(location string)) error {
 	listed := make([][]iceberg.ManifestFile, len(lists))
-	err := inParallel(ctx, len(lists), parallelReads, func(ctx context.Context, i int) (err error) {
+	err := inParallel(ctx, len(lists), parallelRequests, func(ctx context.Context, i int) (err error) {
 		visit(lists[i])
 		listed[i], err = t.readManifestList(ctx, lists[i])
 		return err
@@ -186,7 +186,7 @@ func (t *Table) walk(ctx context.Context, lists []string, visit func(location st
 	manifests := slices.Concat(listed...)
 	slices.SortFunc(manifests, func(a, b iceberg.ManifestFile) int { return strings.Compare(a.FilePath(), b.FilePath()) })
 	manifests = slices.CompactFunc(manifests, func(a, b iceberg.ManifestFile) bool { return a.FilePath() == b.FilePath() })
-	return inParallel(ctx, len(manifests), parallelReads, func(ctx context.Context, i int) error {
+	return inParallel(ctx, len(manifests), parallelRequests, func(ctx context.Context, i int) error {
 		visit(manifests[i].FilePath())
 		entries, err := t.readManifest(ctx, manifests[i])
 		for _, entry := range entries {

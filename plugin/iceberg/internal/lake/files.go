@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// parallelReads bounds the files of one table that are read at once.
-const parallelReads = 8
+// parallelRequests bounds the files of one table that are read, written or removed at once.
+const parallelRequests = 8
 
 // file is a data file or a delete file.
 type file struct {
@@ -115,7 +115,7 @@ func (t *Table) Load(ctx context.Context) error {
 		return err
 	}
 	manifests := make([]manifest, len(listed))
-	err = inParallel(ctx, len(listed), parallelReads, func(ctx context.Context, i int) error {
+	err = inParallel(ctx, len(listed), parallelRequests, func(ctx context.Context, i int) error {
 		entries, err := t.readManifest(ctx, listed[i])
 		if err != nil {
 			return err
@@ -158,7 +158,7 @@ func (t *Table) checkFile(in iceberg.ManifestFile, about iceberg.DataFile) error
 func (t *Table) applyDeletes(ctx context.Context, all *files) error {
 	byPath := all.dataByPath()
 	var marking sync.Mutex
-	return inParallel(ctx, len(all.deletes), parallelReads, func(ctx context.Context, i int) error {
+	return inParallel(ctx, len(all.deletes), parallelRequests, func(ctx context.Context, i int) error {
 		named, err := t.readDeletes(ctx, all.deletes[i], byPath)
 		marking.Lock()
 		defer marking.Unlock()

@@ -254,7 +254,7 @@ func (t *Table) Fetch(ctx context.Context, rows []Row, columns []Column) ([][]Ce
 		}
 		wanted[row.file] = append(wanted[row.file], i)
 	}
-	return cells, inParallel(ctx, len(holders), parallelReads, func(ctx context.Context, n int) error {
+	return cells, inParallel(ctx, len(holders), parallelRequests, func(ctx context.Context, n int) error {
 		f, places := holders[n], wanted[holders[n]]
 		slices.SortFunc(places, func(a, b int) int { return cmp.Compare(rows[a].at, rows[b].at) })
 		var reader *fileReader
@@ -265,7 +265,7 @@ func (t *Table) Fetch(ctx context.Context, rows []Row, columns []Column) ([][]Ce
 			}
 			var err error
 			if reader == nil {
-				if reader, err = t.open(ctx, f, parallelReads*parallelReads); err != nil {
+				if reader, err = t.open(ctx, f, parallelRequests*parallelRequests); err != nil {
 					return err
 				}
 			}

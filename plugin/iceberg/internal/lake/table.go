@@ -152,10 +152,12 @@ func (t *Table) Create(ctx context.Context, location string, columns []Column) e
 	if errors.Is(err, catalog.ErrNotFound) {
 		return t.refuse("cannot create it: %w; check catalog.warehouse and namespace", err)
 	}
-	if err == nil {
-		t.adopt(metadata)
+	if err != nil {
+		return err
 	}
-	return err
+	t.adopt(metadata)
+	t.lake.Infof("%s: created in %s.", t.Name, metadata.Location)
+	return nil
 }
 
 func (t *Table) commit(ctx context.Context, commit catalog.Commit) error {

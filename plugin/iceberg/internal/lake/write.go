@@ -37,7 +37,7 @@ type fileWriter struct {
 	content iceberg.ManifestEntryContent
 	columns []Column
 	body    bytes.Buffer
-	parquet *parquet.Writer
+	parquet *parquet.GenericWriter[any]
 	rows    int64
 	// groupStart is the size at which the last row group began.
 	groupStart int64
