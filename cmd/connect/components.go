@@ -9,6 +9,7 @@ import (
 	// Our outputs, caches and metrics exporter.
 	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/file"
 	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/http"
+	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/iceberg"
 	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/kafka"
 	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/postgres"
 	_ "github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/prometheus"

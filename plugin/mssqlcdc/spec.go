@@ -131,9 +131,9 @@ Messages carry the metadata database, database_schema, table, operation, lsn, sc
 				Description("The time from one poll to the next, once caught up. The default is `100ms`, and `1s` while nothing has been "+
 					"committed for 45 seconds. A value that you set holds at all times."),
 			service.NewObjectField(fieldBatch,
-				service.NewIntField(fieldBatchRows).Optional().Description("The most messages in a batch. The default is 5000, and 100000 into `cdc_s3`."),
-				service.NewStringField(fieldBatchBytes).Optional().Description("The most bytes in a batch of more than one message. The default is `8MiB`, and `32MiB` into `cdc_s3`."),
-				service.NewDurationField(fieldBatchWait).Optional().Description("How long a batch that is not full waits for more changes. The default is `0s`, and `30s` into `cdc_s3`."),
+				service.NewIntField(fieldBatchRows).Optional().Description("The most messages in a batch. The default is 5000; 100000 into `cdc_s3`, and 50000 into `cdc_iceberg`."),
+				service.NewStringField(fieldBatchBytes).Optional().Description("The most bytes in a batch of more than one message. The default is `8MiB`; `32MiB` into `cdc_s3`, and `16MiB` into `cdc_iceberg`."),
+				service.NewDurationField(fieldBatchWait).Optional().Description("How long a batch that is not full waits for more changes. The default is `0s`; `30s` into `cdc_s3`, and `1m` into `cdc_iceberg`."),
 			).Advanced().Description("A batch ends between transactions, unless one transaction is larger than it."),
 			service.NewIntField(fieldMaxInFlight).Default(1).Advanced().
 				Description("How many batches may be unacknowledged. Above 1, order is given up and consumers sort by `position`."),

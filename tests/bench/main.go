@@ -71,6 +71,8 @@ func (b bench) cases() (all []benchCase) {
 	add("Postgres alone: snapshot", func() error { return b.postgresSnapshot(b.rows(200_000)) })
 	add("into Parquet", b.parquetBesideRelease)
 	add("into Kafka: exactly once", b.exactlyOnce)
+	add("into Iceberg", b.iceberg)
+	add("Iceberg alone: 1,000 commits", b.icebergCommits)
 	add("outputs", once.outputs)
 	add("Kafka: encodings", once.kafkaEncodings)
 
@@ -90,6 +92,7 @@ func (b bench) cases() (all []benchCase) {
 
 	add("memory: one transaction", once.hugeTransaction)
 	add("memory: large values", once.largeValues)
+	add("memory: Iceberg, 10M keys", once.icebergKeys)
 	return all
 }
 

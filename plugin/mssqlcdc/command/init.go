@@ -16,7 +16,7 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
 
-var outputFlag = &cli.StringFlag{Name: "output", Value: "stdout", Usage: "where the changes go: stdout, postgres, s3, kafka or http"}
+var outputFlag = &cli.StringFlag{Name: "output", Value: "stdout", Usage: "where the changes go: stdout, postgres, iceberg, s3, kafka or http"}
 
 // defaultLogin takes an administrator's place in a new pipeline.
 const defaultLogin = "cdc_reader"
@@ -52,6 +52,12 @@ var destinations = map[string]destination{
 	"s3": {
 		summary: "Writes to S3", variable: "S3_BUCKET", keySuffix: ".s3",
 		output: "cdc_s3:\n    bucket: \"${S3_BUCKET}\"\n    prefix: cdc\n    format: parquet\n    endpoint: \"${S3_ENDPOINT:}\" # for stores other than AWS",
+	},
+	"iceberg": {
+		summary: "Replicates to Iceberg", variable: "ICEBERG_CATALOG", keySuffix: ".iceberg",
+		input: "    on_gap: snapshot\n",
+		output: "cdc_iceberg:\n    catalog:\n      uri: \"${ICEBERG_CATALOG}\"\n      warehouse: \"${ICEBERG_WAREHOUSE:}\"\n      token: \"${ICEBERG_TOKEN:}\"\n" +
+			"    location: \"${ICEBERG_LOCATION:}\" # such as s3://lake/cdc, if the catalog does not choose\n    endpoint: \"${S3_ENDPOINT:}\" # for stores other than AWS",
 	},
 	"kafka": {
 		summary: "Writes to Kafka", variable: "KAFKA_BROKERS", keySuffix: ".kafka",
