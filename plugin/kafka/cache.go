@@ -223,7 +223,7 @@ func (c *cache) createTopic(ctx context.Context) (map[string]topicInfo, error) {
 	}
 	switch refusal := refusals[c.topic]; {
 	case refusal == nil:
-		return lookUpPatiently(ctx, c.client, false, spreadTime, c.topic)
+		return lookUpPatiently(ctx, c.client, false, creationTime, c.topic)
 	case mayPass(refusal):
 		return nil, refusal
 	default:

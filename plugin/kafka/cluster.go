@@ -14,8 +14,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// spreadTime is how long a broker may go on saying that a new topic does not exist.
-const spreadTime = time.Second
+const (
+	// spreadTime is how long a broker is asked again about a topic that may be new.
+	spreadTime = time.Second
+	// creationTime is that for a topic which is known to be new. A busy broker takes seconds to hear of it.
+	creationTime = 8 * time.Second
+)
 
 // topicInfo is what a broker says of a topic.
 type topicInfo struct {
@@ -97,6 +101,17 @@ func createTopics(ctx context.Context, client *kgo.Client, partitions int32, con
 		}
 	}
 	return refusals, err
+}
+
+// knownToController returns those of some topics that exist, although a broker has not heard of them. Only a login that may create them can tell.
+func knownToController(ctx context.Context, client *kgo.Client, topics []string) (known []string, _ error) {
+	answers, err := kadm.NewClient(client).ValidateCreateTopics(ctx, -1, -1, nil, topics...)
+	for topic, answer := range answers {
+		if errors.Is(answer.Err, kerr.TopicAlreadyExists) {
+			known = append(known, topic)
+		}
+	}
+	return known, err
 }
 
 // mayPass reports whether a refusal to create a topic may end by itself, as when too few brokers are up.

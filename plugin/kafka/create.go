@@ -122,7 +122,11 @@ func (s *topicSet) ensure(ctx context.Context, wanted map[string]retention) (map
 		return failures, nil
 	}
 
-	infos, err := lookUpPatiently(ctx, s.client, true, spreadTime, names...)
+	patience := spreadTime
+	if slices.Contains(slices.Collect(maps.Values(answers)), nil) {
+		patience = creationTime
+	}
+	infos, err := lookUpPatiently(ctx, s.client, true, patience, names...)
 	if err != nil {
 		return nil, err
 	}

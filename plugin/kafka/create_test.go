@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink/link"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
@@ -60,4 +61,13 @@ func TestCollisionIsNamedWhenBrokersCreateTheTopics(t *testing.T) {
 	err := c.output("create_topics: false").WriteBatch(t.Context(), rows("t", 1))
 	require.ErrorContains(t, err, "it cannot exist beside the topic sqlserver.shop.dbo_t")
 	assert.True(t, sink.RefusalOf(err).Lasting)
+}
+
+func TestTopicIsNotGoneBecauseOneBrokerLacksIt(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, kfake.SeedTopics(1, topicOfT))
+	c.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Metadata}, Topic: topicOfT, Err: kerr.UnknownTopicOrPartition, Count: -1})
+	extents, err := c.output("").Extents(t.Context(), []string{topicOfT, "gone"})
+	require.NoError(t, err)
+	assert.Equal(t, map[string]link.Extent{"gone": {Topic: "gone"}}, extents)
 }

@@ -40,6 +40,11 @@ func (o *output) Extents(ctx context.Context, topics []string) (map[string]link.
 			return nil, info.err
 		}
 	}
+	// Going back for a broker that only lags would repeat changes, or report a gap that is none.
+	existing, _ := knownToController(ctx, o.client, slices.Collect(maps.Keys(extents))) // without its answer the broker's stands
+	for _, topic := range existing {
+		delete(extents, topic)
+	}
 	ends, err := endOffsets(ctx, o.client, partitions)
 	if err != nil {
 		return nil, err

@@ -31,7 +31,7 @@ func TestCommandsAndStandbysLeaveAReaderAlone(t *testing.T) {
 	harness.Eventually(t, "the reloaded row", func() bool { return len(r.ids(r.topic("t"))) == 6 })
 	r.InsertRange("t", 6, 1, 1)
 	r.awaitIDs(6)
-	assert.NotRegexp(t, "level=(warn|error)", printed(reader), "a fenced reader would have had a batch rejected")
+	assert.NotRegexp(t, fenced, printed(reader))
 
 	reader.Kill()
 	r.InsertRange("t", 7, 1, 1)

@@ -80,7 +80,7 @@ func TestEachDatabaseCommitsApart(t *testing.T) {
 		tenant.InsertRange("t", 1, 30, 1)
 	}
 	for range 2 {
-		assert.NotContains(t, r.drain(), "rejected")
+		assert.NotRegexp(t, fenced, r.drain())
 	}
 	for _, name := range names {
 		assert.Equal(t, span(1, 30), r.ids(r.prefix+"."+name+".dbo.t"), name)

@@ -28,6 +28,9 @@ type settings = harness.Settings
 
 const idAndValue = "id int PRIMARY KEY, v varchar(20)"
 
+// fenced matches the log of a reader whose producer another has replaced.
+const fenced = "PRODUCER_FENCED|INVALID_PRODUCER_EPOCH"
+
 var exactlyOnce = settings{"exactly_once": true}
 
 // rig is a source and a pipeline that has nothing but Kafka, with topics of its own.
@@ -210,10 +213,21 @@ func (r rig) createTopic(topic string, configs map[string]*string) {
 	r.t.Helper()
 	_, err := r.admin.CreateTopic(r.t.Context(), servers.KafkaPartitions, 1, configs, topic)
 	require.NoError(r.t, err)
+	harness.Eventually(r.t, "the broker to hear of the topic", func() bool {
+		topics, err := r.admin.ListTopics(r.t.Context(), topic)
+		return err == nil && topics.Has(topic)
+	})
 }
 
 func (r rig) deleteTopic(topic string) {
 	r.t.Helper()
+	id := func() kadm.TopicID {
+		topics, err := r.admin.ListTopics(r.t.Context(), topic)
+		require.NoError(r.t, err)
+		return topics[topic].ID
+	}
+	deleted := id()
 	_, err := r.admin.DeleteTopic(r.t.Context(), topic)
 	require.NoError(r.t, err)
+	harness.Eventually(r.t, "the broker to hear of the deletion", func() bool { return id() != deleted })
 }

@@ -1,6 +1,8 @@
 package servers
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"testing"
@@ -64,8 +66,14 @@ func (k *Kafka) dataDir() string { return filepath.Join(k.dir, "data") }
 // broker from the copy, so that it loses all that it has acknowledged in between.
 func (k *Kafka) Backup(t testing.TB) (restore func()) {
 	t.Helper()
-	backup := t.TempDir()
-	require.NoError(t, os.CopyFS(backup, os.DirFS(k.dataDir())))
+	var backup string
+	err := fs.ErrNotExist
+	// A broker's temporary files can vanish during a copy.
+	for try := 0; try < 5 && errors.Is(err, fs.ErrNotExist); try++ {
+		backup = t.TempDir()
+		err = os.CopyFS(backup, os.DirFS(k.dataDir()))
+	}
+	require.NoError(t, err)
 	return func() {
 		t.Helper()
 		k.stop()
