@@ -26,11 +26,16 @@ type follower struct {
 }
 
 func (b bench) follow(options standin.Options, tables int, watch func(*follower) error) error {
-	s, err := newShop(options, tables, backlog{narrow, 1, 1})
+	s, err := newShop(options, tables, backlog{narrow, 0, 1})
 	if err != nil {
 		return err
 	}
 	defer s.close()
+	// The monitor looks once more at each table that was made in the last second before the newest commit.
+	s.AdvanceClock(time.Minute)
+	if err := s.insert(0, 0, backlog{narrow, 1, 1}); err != nil {
+		return err
+	}
 	f := &follower{shop: s, arrivals: make(chan time.Time, 10_000)}
 	s.OnRequest(f.count)
 	sink := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { f.arrivals <- time.Now() }))

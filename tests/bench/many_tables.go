@@ -18,7 +18,7 @@ func (b bench) oneBusyOfMany() error {
 	tables := b.rows(manyTables)
 	return b.follow(standin.Options{}, tables, func(f *follower) error {
 		const gap = time.Second / 9
-		// Each connection is sent the poll's text once, and the monitor looks once more at the tables that were made last.
+		// Each connection is sent the poll's text once.
 		if _, err := f.trickle(60, 1, gap); err != nil {
 			return err
 		}
