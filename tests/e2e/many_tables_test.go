@@ -68,11 +68,11 @@ func countRequests(s *harness.Server, matches func(text string) bool) *atomic.In
 
 func notByTheClock(text string) bool { return !byTheClock.MatchString(text) }
 
-// commitInTurn commits the ids from `first` on, one to each table.
-func commitInTurn(s *harness.Server, tables, first int) {
+// commitInTurn commits each table's number to it, in a transaction of its own.
+func commitInTurn(s *harness.Server, tables int) {
 	var script strings.Builder
 	for i := range tables {
-		fmt.Fprintf(&script, "INSERT t%d VALUES (%d, 'a');", i, first+i)
+		fmt.Fprintf(&script, "INSERT t%d VALUES (%[1]d, 'a');", i)
 	}
 	s.Exec(script.String())
 	s.Capture()
@@ -88,7 +88,7 @@ func TestManyTablesAreDescribedAndReadInFewRequests(t *testing.T) {
 		fmt.Fprintf(&script, "CREATE TABLE t%[1]d (%[2]s); EXEC sys.sp_cdc_enable_table N'dbo', N't%[1]d', @role_name = NULL;", i, idAndValue)
 	}
 	s.Exec(script.String() + "GRANT SELECT ON SCHEMA::dbo TO reader; GRANT SELECT ON SCHEMA::cdc TO reader")
-	commitInTurn(s, tables, 0)
+	commitInTurn(s, tables)
 	requests := countRequests(s, notByTheClock)
 	for _, path := range []string{"change_table", "function"} {
 		requests.Store(0)
