@@ -33,13 +33,14 @@ func (b bench) beginDebeziumCases() ([]benchCase, error) {
 // course is one table that each contestant reads whole.
 type course struct {
 	shop     *shop
+	table    shape
 	snapshot bool
 	// start is a connector that has the table's rows ahead of it.
 	start *debezium.Connector
 }
 
 func newCourse(jvm *debezium.JVM, table shape, rows int, snapshot bool) (c course, err error) {
-	c.snapshot = snapshot
+	c.table, c.snapshot = table, snapshot
 	if c.shop, err = shopWith(backlog{table, 0, 1}); err != nil {
 		return c, err
 	}
@@ -148,9 +149,9 @@ func (b bench) connectCPU(c course) (time.Duration, error) {
 }
 
 func (b bench) floorCPU(c course) (time.Duration, error) {
-	query := "SELECT * FROM cdc.dbo_t0_CT"
+	query := "SELECT __$start_lsn, __$seqval, __$operation, __$update_mask, __$command_id, " + cheapestSelection(c.table) + " FROM cdc.dbo_t0_CT"
 	if c.snapshot {
-		query = "SELECT * FROM dbo.t0"
+		query = "SELECT " + cheapestSelection(c.table) + " FROM dbo.t0"
 	}
 	p, err := start(filepath.Join(b.bin, "floor"), c.shop.url()+"&packet+size=16383", query)
 	if err != nil {
@@ -164,4 +165,17 @@ func (b bench) floorCPU(c course) (time.Duration, error) {
 		return 0, fmt.Errorf("the driver alone read %s rows, not %d", read, c.shop.changes)
 	}
 	return took.cpu, nil
+}
+
+// cheapestSelection lists a table's columns. It casts (max) text, which is short here, since the driver reads a short type much faster.
+func cheapestSelection(table shape) string {
+	var list []string
+	for declaration := range strings.SplitSeq(table.columns, ", ") {
+		column, sqlType, _ := strings.Cut(declaration, " ")
+		if sqlType == "nvarchar(max)" {
+			column = "CAST(" + column + " AS nvarchar(4000))"
+		}
+		list = append(list, column)
+	}
+	return strings.Join(list, ", ")
 }
