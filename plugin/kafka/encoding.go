@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"unsafe"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/conf"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
@@ -29,6 +31,9 @@ var encodings = []string{encodingJSON, encodingWithSchema, encodingAvro}
 // mostSchemas bounds the memory if a topic's name comes from the rows. A schema that is forgotten is only looked up again.
 const mostSchemas = 1 << 15
 
+// exactHeader starts the name of a header with a value that its field's type cannot hold, as in exact.after.ValidTo.
+const exactHeader = "exact."
+
 func encodingField() *service.ConfigField {
 	return service.NewStringEnumField(fieldEncoding, encodings...).Default(encodingJSON).
 		Description("How keys and values are written. `json_with_schema` is what Kafka Connect's JSON converter reads, and `avro` needs `schema_registry`.")
@@ -42,10 +47,15 @@ type encoder struct {
 	// ownKeys tells that the keys of rows come from the `key` field, and stay as they are.
 	ownKeys bool
 	prefix  string
+	log     *service.Logger
 
 	writer  schema.Writer
 	schemas map[recordKind]*recordSchemas
+	// warned has the columns whose clamped values the log has told of.
+	warned map[tableColumn]bool
 }
+
+type tableColumn struct{ schema, table, column string }
 
 // recordKind is what the records with one schema have in common.
 type recordKind struct {
@@ -78,7 +88,9 @@ func readEncoder(fields *conf.Reader) *encoder {
 		encoding: schema.ConnectJSON,
 		ownKeys:  fields.Has(fieldKey),
 		prefix:   fields.String(fieldTopicPrefix),
+		log:      fields.Parsed().Resources().Logger(),
 		schemas:  map[recordKind]*recordSchemas{},
+		warned:   map[tableColumn]bool{},
 	}
 	if chosen == encodingAvro {
 		e.encoding, e.registry = schema.Avro, readRegistry(fields)
@@ -112,8 +124,26 @@ func (e *encoder) encode(ctx context.Context, record *entry, event *change.Event
 			return err
 		}
 	}
-	record.Value, err = e.encodePart(ctx, &schemas.value, record.Value, event)
-	return err
+	if record.Value, err = e.encodePart(ctx, &schemas.value, record.Value, event); err != nil {
+		return err
+	}
+	e.addExactHeaders(record, event.Table)
+	return nil
+}
+
+// addExactHeaders keeps the times that the value just written could not hold.
+func (e *encoder) addExactHeaders(record *entry, table *change.Table) {
+	// Other records share the headers, so append must copy them.
+	record.Headers = slices.Clip(record.Headers)
+	for _, clamped := range e.writer.Clamped() {
+		name := exactHeader + clamped.Row + "." + clamped.Column
+		record.Headers = append(record.Headers, kgo.RecordHeader{Key: name, Value: []byte(clamped.Exact)})
+		if column := (tableColumn{table.Schema, table.Name, clamped.Column}); !e.warned[column] {
+			e.warned[column] = true
+			e.log.Warnf("%s: %s has times outside the years 1678 to 2261, which Debezium's type for a datetime2(7) cannot hold. "+
+				"They are written as its highest or lowest number, with the true one in a header such as %s.", table, clamped.Column, name)
+		}
+	}
 }
 
 func kindOf(topic string, table *change.Table, op change.Op) recordKind {

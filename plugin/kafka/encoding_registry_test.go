@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -26,15 +24,6 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/outputtest"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/servers"
 )
-
-// documentedMapping returns the mapping in docs/avro.md, for a column named far.
-func documentedMapping(t *testing.T) string {
-	page, err := os.ReadFile("../../docs/avro.md")
-	require.NoError(t, err)
-	mapping := regexp.MustCompile("```coffee\n([^`]*)```").FindSubmatch(page)
-	require.NotNil(t, mapping)
-	return strings.ReplaceAll(string(mapping[1]), "ValidTo", "far")
-}
 
 func TestAlteredTablesRegisterCompatibleVersions(t *testing.T) {
 	type stage struct{ columns, row string }

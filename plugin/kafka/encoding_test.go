@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
+	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
@@ -155,16 +156,49 @@ func TestDebeziumsKeySchemaIsTakenOverWhateverTheDefaults(t *testing.T) {
 	}
 }
 
-func TestDebeziumDecimalsAsStringsAndTimesBeyondItsType(t *testing.T) {
-	table := typedTable(change.Debezium, "d:decimal(9,0)", "far:datetime2(7)?")
+func TestDebeziumDecimalsAsStrings(t *testing.T) {
+	table := typedTable(change.Debezium, "d:decimal(9,0)")
 	table.Stream.DecimalStrings = true
-	const far = `{"id":1,"d":"1234","far":253402300799999999900}`
-	_, err := entriesOf(t, withSchema, inserted(table, far))
-	require.ErrorContains(t, err, "after: far: the value is outside the years 1678 to 2261")
+	values := avroRun(t, servers.NewRegistry(t), inserted(table, `{"id":1,"d":"1234"}`))
+	assert.JSONEq(t, `{"id":1,"d":"1234"}`, gjson.Get(values[0], "after").Raw)
+}
 
-	registry := servers.NewRegistry(t)
-	values := avroRun(t, registry, mapped(t, inserted(table, far), documentedMapping(t)))
-	assert.JSONEq(t, `{"id":1,"d":"1234","far":9223372036854775807}`, gjson.Get(values[0], "after").Raw)
+func TestTimesBeyondDebeziumsTypeAreItsLimitsAndKeptInHeaders(t *testing.T) {
+	registry, table := servers.NewRegistry(t), typedTable(change.Debezium, "from:datetime2(7)?", "to:datetime2(7)")
+	const (
+		far     = `{"id":1,"from":-62135596800000000000,"to":253402300799999999900}`
+		clamped = `{"id":1,"from":-9223372036854775808,"to":9223372036854775807}`
+		near    = `{"id":2,"from":-9223372036854775800,"to":9223372036854775800}`
+	)
+	for config, after := range map[string]func(value []byte) string{
+		withSchema:       func(value []byte) string { return gjson.GetBytes(value, "payload.after").Raw },
+		avroIn(registry): func(value []byte) string { return gjson.Get(registry.Decode(valuesOfT, value), "after").Raw },
+	} {
+		entries, err := entriesOf(t, config, inserted(table, far), inserted(table, near), inserted(table, `{"id":3,"from":null,"to":9223372036854775900}`))
+		require.NoError(t, err)
+		for i, want := range []string{clamped, near} {
+			for _, column := range []string{"from", "to"} {
+				assert.Equal(t, gjson.Get(want, column).Raw, gjson.Get(after(entries[i].Value), column).Raw)
+			}
+		}
+		usual := len(entries[1].Headers)
+		assert.Equal(t, []kgo.RecordHeader{
+			{Key: "exact.after.from", Value: []byte("-62135596800000000000")}, {Key: "exact.after.to", Value: []byte("253402300799999999900")},
+		}, entries[0].Headers[usual:])
+		assert.Equal(t, []kgo.RecordHeader{{Key: "exact.after.to", Value: []byte("9223372036854775900")}}, entries[2].Headers[usual:])
+	}
+	assert.Len(t, registry.Versions(valuesOfT), 1)
+}
+
+func TestKeysBeyondDebeziumsTypeAreRefusedUnlessTheyAreStrings(t *testing.T) {
+	table := typedTable(change.Debezium, "id:datetime2(7)")
+	const far = `{"id":253402300799999999900}`
+	_, err := entriesOf(t, withSchema, inserted(table, far))
+	require.ErrorContains(t, err, "id: the value is outside the years 1678 to 2261")
+
+	entries, err := entriesOf(t, withSchema, mapped(t, inserted(table, far), "root = this\nroot.after.id = this.after.id.string()"))
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"id":"253402300799999999900"}`, gjson.GetBytes(entries[0].Key, "payload").Raw)
 }
 
 func TestAbsentIsNotNull(t *testing.T) {

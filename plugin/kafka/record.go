@@ -14,6 +14,9 @@ import (
 // framingBytes is more than Kafka adds to one record with our headers in a batch of its own.
 const framingBytes = 160
 
+// headerFramingBytes is what Kafka adds to each further header: two lengths.
+const headerFramingBytes = 4
+
 // headerNames are the metadata that become headers. The operation is first.
 var headerNames = [...]string{change.MetaOperation, change.MetaDatabase, change.MetaDatabaseSchema, change.MetaTable, change.MetaLSN, change.MetaCommitTime}
 
@@ -113,18 +116,19 @@ func (r *recorder) fill(ctx context.Context, e *entry, message *service.Message,
 	if e.Key, err = r.keyOf(message, event); err != nil {
 		return err
 	}
+	e.Headers = r.headersOf(message, event.Op)
 	if r.encoder != nil {
 		if err := r.encoder.encode(ctx, e, event); err != nil {
 			return err
 		}
 	}
-	e.Headers = r.headersOf(message, event.Op)
 
 	// The client would refuse this record alone and send those behind it.
 	size := framingBytes + len(e.Key) + len(e.Value)
 	for _, header := range e.Headers {
 		size += len(header.Key) + len(header.Value)
 	}
+	size += headerFramingBytes * max(0, len(e.Headers)-len(headerNames))
 	if size > r.maxBytes {
 		return fmt.Errorf("a record of %d bytes is larger than %s (%d); raise that and the topic's max.message.bytes, or leave the large column out with exclude_columns",
 			size, fieldMaxMessageBytes, r.maxBytes)

@@ -13,9 +13,6 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/change"
 )
 
-var errBeyondNanoseconds = errors.New("the value is outside the years 1678 to 2261, and Debezium's type for a datetime2(7) holds no others; " +
-	"replace such values in a mapping, or use another format")
-
 // Writer writes keys and values. The zero Writer is ready for use. It is not safe for concurrent use.
 type Writer struct {
 	shape *Shape
@@ -25,12 +22,15 @@ type Writer struct {
 	out, scratch []byte
 	// slots is a stack with the values of each record that is being written, in the order of its fields.
 	slots []change.Value
+	// clamped is that of the last Write.
+	clamped []Clamped
 }
 
 // Write returns the JSON object of a key or a message in the Shape's encoding, without its schema. The bytes last until the next call.
 // If the Shape has had to grow, they are of no use: publish the new schema and write again. Errors quote no values.
 func (w *Writer) Write(shape *Shape, object string, event *change.Event) (payload []byte, grown bool, err error) {
 	w.shape, w.event, w.grown, w.out, w.slots = shape, event, false, w.out[:0], w.slots[:0]
+	w.clamped = w.clamped[:0]
 	if err = w.record(shape.root, object); err != nil {
 		err = fmt.Errorf("the message does not suit its schema: %w", err)
 	}
@@ -70,7 +70,7 @@ func (w *Writer) record(f *field, object string) error {
 		if isJSON {
 			w.out = append(appendComma(w.out), member.label...)
 		}
-		if err := w.field(member, slots[i]); err != nil {
+		if err := w.member(f, member, slots[i]); err != nil {
 			return fmt.Errorf("%s: %w", member.source, err)
 		}
 	}
@@ -162,20 +162,17 @@ func (w *Writer) field(f *field, value change.Value) error {
 		return nil
 	}
 	w.grown = true
-	return f.widen(value)
+	f.widen(value)
+	return nil
 }
 
 // widen gives the field a type that also holds a value which a mapping has made, such as "***" in a number's place.
-func (f *field) widen(value change.Value) error {
-	if f.typ.name == nanoTimestamp && value.Form() == change.Number {
-		return errBeyondNanoseconds
-	}
+func (f *field) widen(value change.Value) {
 	wider := mappedString
 	if f.typ.isPlainInteger() && value.Form() == change.Number {
 		wider = typeForMapped(value)
 	}
 	f.typ, f.fallback = wider, nil
-	return nil
 }
 
 func (w *Writer) array(element *field, value change.Value) error {
