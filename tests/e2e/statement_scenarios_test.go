@@ -26,6 +26,7 @@ var statementScenarios = map[string]func(*testing.T, *requestLog){
 	"manage_instances":   manageInstances,
 	"commands":           runEveryCommand,
 	"databases":          listDatabases,
+	"shared_connections": shareConnections,
 	"verify":             verifyACopy,
 }
 
@@ -142,6 +143,18 @@ func listDatabases(t *testing.T, sent *requestLog) {
 	s := withOrders(t, sent, harness.ChangeTable)
 	code, printed := commandOn(t, s.Pipeline(settings{"databases": []string{s.Database}}), "status")
 	require.Zero(t, code, printed)
+}
+
+// shareConnections records only what `databases` adds. With more databases, such a request has a line for each.
+func shareConnections(t *testing.T, sent *requestLog) {
+	s := sent.startKeeping(t, func(text string) bool { return strings.HasPrefix(statementTopic(text), "shared-") })
+	addTenant(s, "tenant_a", 1)
+	run := s.Pipeline(allTenants).Start(nil)
+	run.Await(1)
+	for _, topic := range []string{"shared-use", "shared-lock-take", "shared-lock-confirm", "shared-poll"} {
+		sent.await(t, topic)
+	}
+	run.Stop()
 }
 
 func verifyACopy(t *testing.T, sent *requestLog) {

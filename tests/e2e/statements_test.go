@@ -89,6 +89,9 @@ type requestLog struct {
 // a short run sends them, so only the live scenario records them, and it waits for them.
 const listOfTables = "FROM (VALUES (0, "
 
+// lockName matches the part of a lock's name that differs in each run.
+var lockName = regexp.MustCompile(`('mssql_cdc\w*:)[^']+`)
+
 // start starts a server whose requests are collected, but for those with a listOfTables.
 func (l *requestLog) start(t *testing.T) *harness.Server {
 	return l.startKeeping(t, func(text string) bool { return !strings.Contains(text, listOfTables) })
@@ -100,7 +103,7 @@ func (l *requestLog) startKeeping(t *testing.T, keep func(text string) bool) *ha
 		if request.Login == harness.Reader && keep(request.Text) {
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			l.texts[strings.TrimSpace(request.Text)+"\n"] = true
+			l.texts[lockName.ReplaceAllString(strings.TrimSpace(request.Text), "${1}<id>")+"\n"] = true
 		}
 		return standin.Fault{}
 	})
@@ -122,6 +125,12 @@ func (l *requestLog) await(t *testing.T, topic string) {
 
 // statementTopics name a request by the first pattern that it matches.
 var statementTopics = []struct{ name, pattern string }{
+	{"shared-use", `^USE `},
+	// The locks are released unless their session ends first, which timing decides.
+	{"release-shared-lock", `\]\.sys\.sp_executesql.*sp_releaseapplock`},
+	{"shared-lock-take", `\]\.sys\.sp_executesql.*sp_getapplock`},
+	{"shared-lock-confirm", `\]\.sys\.sp_executesql.*APPLOCK_MODE`},
+	{"shared-poll", `\]\.sys\.sp_executesql`},
 	{"manage-create", `sp_cdc_enable_table`},
 	{"manage-drop", `sp_cdc_disable_table`},
 	{"setup-tables", `is_tracked_by_cdc = 0`},

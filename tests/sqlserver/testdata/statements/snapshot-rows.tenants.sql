@@ -10,7 +10,7 @@ SELECT column_id, name, collation_name, is_nullable, is_computed,
 FROM sys.columns WHERE object_id = @table ORDER BY column_id;
 SELECT COUNT(*) FROM sys.security_predicates AS f JOIN sys.security_policies AS p ON p.object_id = f.object_id
 WHERE f.target_object_id = @table AND f.predicate_type = 0 AND p.is_enabled = 1;
-SELECT c.[id], c.[tenant], CASE WHEN DATALENGTH(CAST(c.[body] AS nvarchar(max))) <= 8000 THEN CAST(CAST(c.[body] AS nvarchar(4000)) AS varbinary(8000)) END, CASE WHEN DATALENGTH(CAST(c.[body] AS nvarchar(max))) > 8000 THEN CAST(c.[body] AS nvarchar(max)) END FROM [dbo].[tenants] AS c WHERE (tenant = 7) ORDER BY c.[id] OPTION (RECOMPILE);
+SELECT c.[id], c.[tenant], CASE WHEN DATALENGTH(CAST(c.[body] AS nvarchar(max))) <= 8000 THEN CAST(CAST(c.[body] AS nvarchar(4000)) AS varbinary(8000)) END, CAST(CASE WHEN DATALENGTH(CAST(c.[body] AS nvarchar(max))) > 8000 THEN CAST(CAST(c.[body] AS nvarchar(max)) AS varbinary(max)) END AS image) FROM [dbo].[tenants] AS c WHERE (tenant = 7) ORDER BY c.[id] OPTION (RECOMPILE);
 SELECT TOP (0) c.[id], c.[tenant], c.[body] FROM [dbo].[tenants] AS c;
 SELECT column_id, name, collation_name, is_nullable, is_computed,
 	TYPE_NAME(CASE WHEN user_type_id <= 255 THEN user_type_id ELSE system_type_id END), max_length,
