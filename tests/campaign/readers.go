@@ -34,8 +34,8 @@ type readers struct {
 	schedule     *schedule
 
 	startFrom, onGap string
-	// file is the newest reader's pipeline.
-	file              string
+	// fields are those of the newest reader's input.
+	fields            string
 	running, launched []*process
 	started           int
 	// active is the process that last began to read.
@@ -102,15 +102,22 @@ func (r *readers) spawn() *process {
 	s.journal.note("%s starts: %s", p.name, fields)
 	s.journal.add("processes", 1)
 
-	r.file = filepath.Join(r.dir, p.name+".yaml")
-	must(os.WriteFile(r.file, fmt.Appendf(nil, pipelineFile, s.source.readerURL(), fields, s.cache.listener.Addr(), s.store.output()), 0o600))
-	return r.launch(p, "run", r.file)
+	r.fields = fields
+	return r.launch(p, "run", r.writeFile(readerTimeout))
 }
 
-// command starts one of the mssql-cdc commands on the newest reader's file.
+// writeFile writes the newest reader's pipeline, and returns its path.
+func (r *readers) writeFile(timeout time.Duration) string {
+	s := r.schedule
+	path := filepath.Join(r.dir, fmt.Sprint(len(r.launched), ".yaml"))
+	must(os.WriteFile(path, fmt.Appendf(nil, pipelineFile, s.source.readerURL(timeout), r.fields, s.cache.listener.Addr(), s.store.output()), 0o600))
+	return path
+}
+
+// command starts one of the mssql-cdc commands. It does not try again as a reader does, so a busy machine must not time it out.
 func (r *readers) command(name string, flags ...string) *process {
 	r.schedule.journal.note("%s %v starts", name, flags)
-	return r.launch(&process{name: name, exited: make(chan struct{})}, slices.Concat([]string{"mssql-cdc", name}, flags, []string{r.file})...)
+	return r.launch(&process{name: name, exited: make(chan struct{})}, slices.Concat([]string{"mssql-cdc", name}, flags, []string{r.writeFile(patience)})...)
 }
 
 func (r *readers) launch(p *process, args ...string) *process {

@@ -15,8 +15,8 @@ import (
 
 const (
 	login, password = "reader", "Campaign-1"
-	// silence outlasts the one second for which readers wait for the server.
-	silence = 1300 * time.Millisecond
+	// silence outlasts the time for which readers wait for the server.
+	readerTimeout, silence = time.Second, 1300 * time.Millisecond
 )
 
 // transaction is a commit. Its LSN is known once it is captured.
@@ -83,7 +83,7 @@ func newSource(random *rand.Rand, c config, faults *trap, journal *journal) *sou
 	}
 
 	if c.linkRate > 0 {
-		direct := s.readerURL().Host
+		direct := s.readerURL(0).Host
 		s.link = newWire(new(trap))
 		s.link.rate = c.linkRate
 		go s.link.forwardTo(direct)
@@ -109,8 +109,8 @@ func faultAt(trap *trap, at moment, user string) (fault standin.Fault) {
 	return fault
 }
 
-func (s *source) readerURL() *url.URL {
-	address, err := url.Parse(s.server.URL() + "&connection+timeout=1")
+func (s *source) readerURL(timeout time.Duration) *url.URL {
+	address, err := url.Parse(fmt.Sprint(s.server.URL(), "&connection+timeout=", timeout.Seconds()))
 	must(err)
 	address.User = url.UserPassword(login, password)
 	if s.link != nil {
