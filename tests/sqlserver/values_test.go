@@ -118,6 +118,14 @@ func TestUnicodeTextCastToBinaryIsUTF16LittleEndian(t *testing.T) {
 		"0x6100E8003DD800DE2000|0x")
 }
 
+// The input selects long values in this way, also in a query that has to sort.
+func TestLongValueCastToImageKeepsEveryByte(t *testing.T) {
+	db := empty(t)
+	db.Exec("CREATE TABLE t (id int, v nvarchar(max)); INSERT t VALUES (2, NULL), (1, REPLICATE(CAST(N'è' AS nvarchar(max)), 5000))")
+	db.admin.expect("SET TEXTSIZE 20000; SELECT TOP (2) CAST(CAST(v AS varbinary(max)) AS image) FROM t ORDER BY id",
+		"0x"+strings.Repeat("E800", 5000), "NULL")
+}
+
 func TestDatalengthCountsBytesAndTrailingSpaces(t *testing.T) {
 	empty(t).reader.expect("SELECT DATALENGTH(CAST(N'è ' AS nvarchar(max))), DATALENGTH(CAST('è ' AS varchar(max)))", "4|2")
 }
