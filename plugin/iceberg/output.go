@@ -40,8 +40,10 @@ type output struct {
 	stopUpkeep    context.CancelFunc
 
 	// turn has a value while a goroutine uses the rest. Unlike a mutex, it can be waited for with a deadline.
-	turn      chan struct{}
-	parser    change.Parser
+	turn   chan struct{}
+	parser change.Parser
+	// rows serves batch after batch, since fresh memory costs more than filling it.
+	rows      []row
 	targets   map[catalog.Name]*target
 	lastWrite time.Time
 }
@@ -130,7 +132,10 @@ func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) err
 	}
 	defer o.endTurn()
 	defer o.parser.Reuse()
-	router := router{settings: o.destination.settings, parser: &o.parser, open: map[source]*part{}}
+	o.rows = slices.Grow(o.rows, len(batch))
+	// That lets go of the messages, which the rows point into.
+	defer clear(o.rows[:len(batch)])
+	router := router{settings: o.destination.settings, parser: &o.parser, room: o.rows, open: map[source]*part{}}
 	var unusable error
 	for _, message := range batch {
 		unusable = cmp.Or(unusable, router.add(message))

@@ -166,6 +166,8 @@ func (p *part) continues(from *change.Table, input link.Input, tenure change.Ten
 type router struct {
 	settings *settings
 	parser   *change.Parser
+	// room is for the rows of the first part, which mostly has nearly all.
+	room []row
 	// parts are in the order of their first messages.
 	parts []*part
 	open  map[source]*part
@@ -205,7 +207,8 @@ func (r *router) partFor(from *change.Table, message *service.Message) (*part, e
 	if err := r.settings.naming.checkSteady(id, message); err != nil {
 		return nil, err
 	}
-	p := &part{name: name, source: from, input: input, tenure: tenure}
+	p := &part{name: name, source: from, input: input, tenure: tenure, rows: r.room}
+	r.room = nil
 	r.parts, r.open[id] = append(r.parts, p), p
 	return p, nil
 }

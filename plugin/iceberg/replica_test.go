@@ -120,6 +120,15 @@ func TestALargeTableOutlastsTheLossOfItsIndex(t *testing.T) {
 	assert.DirExists(t, m.indexes)
 	m.stored.Compact()
 	churn()
+
+	// The index has dropped the entries of rows that a rollback brings back.
+	m.stored.Tag("early")
+	early, rows := m.stored.Head(), slices.Clone(m.live)
+	m.reload()
+	churn()
+	m.stored.RollBack(early)
+	m.live = rows
+	churn()
 }
 
 func TestAbsentValuesAreKept(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/harness"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/icebergtest"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/objectstore"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/servers"
 )
@@ -139,9 +140,12 @@ func initWritesEachOutput(t *testing.T, db servers.Database) {
 	env := append(store.Env(), "MSSQL_PASSWORD="+harness.ReaderPassword, "MSSQL_TIME_ZONE="+s.Zone,
 		"POSTGRES_DSN="+db.DSN, "KAFKA_BROKERS="+cluster.brokers(), "HTTP_URL="+web.URL)
 
+	lake := icebergtest.Start(t)
+	env = append(env, "ICEBERG_CATALOG="+lake.URI, "XDG_CACHE_HOME="+t.TempDir())
 	for output, arrived := range map[string]func() int{
 		"postgres": func() int { return len(db.Rows("SELECT id FROM dbo.t")) },
 		"s3":       func() int { return len(store.Keys()) },
+		"iceberg":  func() int { return lake.Table(strings.ToLower(s.Database), "dbo_t").Count() },
 		"kafka":    func() int { return len(cluster.records(topicOf(s, "t"))) },
 		"http":     func() int { return int(posts.Load()) },
 	} {

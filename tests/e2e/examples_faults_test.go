@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/harness"
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/icebergtest"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/objectstore"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/servers"
 )
@@ -34,7 +35,7 @@ func TestEveryExamplePassesCheck(t *testing.T) {
 	target := newEndpoint(t, func(int, string) int { return http.StatusOK })
 	env := append(store.Env(), "MSSQL_DSN="+s.ReaderURL(), "MSSQL_TIME_ZONE="+s.Zone, "STATE_DIR="+t.TempDir(), "MASK_KEY=pepper",
 		"POSTGRES_DSN="+servers.NewPostgres(t).Database(t).DSN, "KAFKA_BROKERS="+startKafka(t, 1).brokers(), "HTTP_URL="+target.url,
-		"REGISTRY_URL="+servers.NewRegistry(t).URL(), "REPLAY_FROM="+s.MaxLSN(), "REPLAY_TO="+s.MaxLSN())
+		"REGISTRY_URL="+servers.NewRegistry(t).URL(), "ICEBERG_CATALOG="+icebergtest.Start(t).URI, "REPLAY_FROM="+s.MaxLSN(), "REPLAY_TO="+s.MaxLSN())
 	examples, err := filepath.Glob("../../config/examples/*.yaml")
 	require.NoError(t, err)
 	require.NotEmpty(t, examples)
