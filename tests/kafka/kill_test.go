@@ -21,8 +21,8 @@ var kills = flag.Int("kills", 6, "how often TestKills kills a reader")
 
 const (
 	// killsPerPipeline keeps a long run short: a successor waits 2 s, and the pipelines wait side by side.
-	killsPerPipeline = 10
-	snapshotRows     = 3000
+	killsPerPipeline                       = 10
+	snapshotRows, snapshotKills, batchRows = 3000, 3, 20
 	// Before each start the source commits transactionsPerRun, each with rowsPerTable rows in both tables.
 	transactionsPerRun, rowsPerTable = 40, 3
 )
@@ -46,18 +46,22 @@ func testKills(r rig, kills int) {
 	// A row that changes before its table's snapshot has read it rightly comes twice, so these two are loaded while they are empty.
 	r.with(settings{"capture_instances": []string{"dbo.a", "dbo.b"}}, nil).drain()
 	// A chunk has a tenth of the rate's rows, and so is larger than a batch.
-	r = r.with(settings{"snapshot_rows_per_second": 4000, "batch": settings{"rows": 20}}, nil)
-	written := func() int64 { return r.written(r.topic("a")) + r.written(r.topic("loaded")) }
-	transactions, leftOpen := 0, 0
+	r = r.with(settings{"snapshot_rows_per_second": 4000, "batch": settings{"rows": batchRows}}, nil)
+	transactions, leftOpen, inSnapshot := 0, 0, 0
 	for kill := range kills {
 		for range transactionsPerRun {
 			r.Commit("%s", transactionOf(transactions))
 			transactions++
 		}
+		// Changes go ahead of a snapshot's chunks, so a kill that is meant for those has to wait for them.
+		watched := r.topic("a")
+		if kill < snapshotKills {
+			watched = r.topic("loaded")
+		}
+		enough := r.written(watched) + 2*batchRows
 		p := r.spawn()
 		r.awaitPrinted(p, "mssql_cdc is now active")
-		before := written()
-		for deadline := time.Now().Add(time.Second); written() == before && time.Now().Before(deadline); {
+		for deadline := time.Now().Add(10 * time.Second); r.written(watched) < enough && time.Now().Before(deadline); {
 			time.Sleep(2 * time.Millisecond)
 		}
 		time.Sleep(rand.N(60 * time.Millisecond))
@@ -65,6 +69,9 @@ func testKills(r rig, kills int) {
 		p.Kill()
 		if r.hasOpenTransaction(r.topic("a")) || r.hasOpenTransaction(r.topic("loaded")) {
 			leftOpen++
+		}
+		if loaded := r.written(r.topic("loaded")); kill < snapshotKills && 0 < loaded && loaded < snapshotRows {
+			inSnapshot++
 		}
 	}
 	r.drain()
@@ -77,7 +84,7 @@ func testKills(r rig, kills int) {
 		assert.Equal(t, span(1, transactions*rowsPerTable), r.ids(r.topic(table)), table)
 	}
 	r.requireWholeTransactions()
-	t.Logf("%d kills, %d of them inside a transaction; %d changes and %d snapshot rows arrived once", kills, leftOpen, 2*transactions*rowsPerTable, snapshotRows)
+	t.Logf("%d kills, %d of them inside a transaction and at least %d during the snapshot; %d changes and %d snapshot rows arrived once", kills, leftOpen, inSnapshot, 2*transactions*rowsPerTable, snapshotRows)
 }
 
 func transactionOf(number int) string {
