@@ -224,7 +224,7 @@ func (b bench) icebergCommits() error {
 // hashedKeys has a key that the index scatters, which is its worst case.
 var hashedKeys = shape{"hashed keys", "id float PRIMARY KEY, v int", func(i int) []any { return []any{float64(i), i % 1000} }}
 
-// icebergKeys shows the memory of a large snapshot, of updates all over it, and of building its index again.
+// icebergKeys shows the memory of a large snapshot, and of updates all over it that must first build the index again. Both take in compactions.
 func (b bench) icebergKeys() error {
 	t := new(scope)
 	defer t.end()
@@ -243,9 +243,10 @@ func (b bench) icebergKeys() error {
 	}
 	l := newLake(t, false)
 	snapshot := continued(t, l.reader(b.connect("snapshot", s, fromSnapshot).wanting(rows+1)))
-	update := func() error { return s.commit("UPDATE dbo.t0 SET v = v + 1000 WHERE v % 50 = 0", 0) }
-	updates, rebuild := snapshot, snapshot
-	updates.name, updates.changes, updates.prepare = "updates", rows/50, update
-	rebuild.name, rebuild.changes, rebuild.prepare = "updates, with the index lost", rows/50, func() error { return errors.Join(update(), os.RemoveAll(l.indexes)) }
-	return b.race(snapshot, updates, rebuild)
+	updates := snapshot
+	updates.name, updates.changes = "updates, with the index lost", rows/100
+	updates.prepare = func() error {
+		return errors.Join(s.commit("UPDATE dbo.t0 SET v = v + 1 WHERE v % 100 = 0", 0), os.RemoveAll(l.indexes))
+	}
+	return b.race(snapshot, updates)
 }

@@ -22,8 +22,9 @@ const (
 	entrySize = 24
 	// blockEntries lets two blocks fill two pages of 4 KiB. The store puts no fewer on a leaf.
 	blockEntries = 168
-	// blocksAtOnce bounds what one opening of the file touches. The store maps its file, and each page that was read counts as memory until it is closed.
-	blocksAtOnce = 2048
+	// blocksAtOnce bounds what one opening of the file touches. The store maps its file, and each
+	// page that was read counts as memory until it is closed, with 64 KiB or more around it.
+	blocksAtOnce = 512
 )
 
 var (

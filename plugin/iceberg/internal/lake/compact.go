@@ -10,9 +10,9 @@ import (
 const (
 	targetFileSize = 64 << 20
 	// mostRewrittenRows bounds the time of one compaction, as targetFileSize does for wide rows.
-	mostRewrittenRows = 4 << 20
+	mostRewrittenRows = 2 << 20
 	// fullRows makes a file of narrow rows count as full, since merging would not bring it to the size.
-	fullRows = 1 << 20
+	fullRows = mostRewrittenRows / 4
 )
 
 // tierLimits are the sizes below which a file is tiny, small and medium. Any larger is full.
