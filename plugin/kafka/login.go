@@ -132,16 +132,33 @@ func checkTokenURL(endpoint string) error {
 func tokenInFile(name string) (string, error) {
 	content, err := os.ReadFile(name)
 	if err != nil {
-		return "", remedied{err, "check " + fieldSASL + "." + fieldTokenFile}
+		// The error would quote the name, which is the token itself if that was given by mistake.
+		return "", remedied{fmt.Errorf("cannot read the token's file: %w", errors.Unwrap(err)), "check " + fieldSASL + "." + fieldTokenFile}
 	}
 	return strings.TrimSpace(string(content)), nil
+}
+
+// tokenEndpoint asks for a new token each time.
+type tokenEndpoint struct {
+	credentials clientcredentials.Config
+	client      *http.Client
+}
+
+// Token implements oauth2.TokenSource.
+func (e *tokenEndpoint) Token() (*oauth2.Token, error) {
+	token, err := e.credentials.Token(context.WithValue(context.Background(), oauth2.HTTPClient, e.client))
+	// An endpoint need not say when its token expires. The library would then use it for ever, long after the brokers refuse it.
+	if err == nil && token.Expiry.IsZero() {
+		token.Expiry = time.Now()
+	}
+	return token, err
 }
 
 // tokensFrom asks for a token whenever the last one is about to expire.
 func tokensFrom(credentials clientcredentials.Config) func() (string, error) {
 	// A redirect would take the secret along.
 	client := &http.Client{Timeout: tokenTime, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	source := credentials.TokenSource(context.WithValue(context.Background(), oauth2.HTTPClient, client))
+	source := oauth2.ReuseTokenSource(nil, &tokenEndpoint{credentials, client})
 	return func() (string, error) {
 		token, err := source.Token()
 		if err == nil {

@@ -22,6 +22,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/oauth2/clientcredentials"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/internal/sink"
 )
@@ -78,6 +79,28 @@ func TestOAuthWithClientCredentials(t *testing.T) {
 	require.ErrorContains(t, err, "token_url answers with status 401 invalid_client")
 	assert.NotContains(t, err.Error(), "hunter2")
 	assert.True(t, sink.RefusalOf(err).Lasting)
+}
+
+func TestTokenWithoutAnExpiryIsNotKept(t *testing.T) {
+	t.Parallel()
+	var issued atomic.Int64
+	endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, `{"access_token":"t%d","token_type":"Bearer"}`, issued.Add(1))
+	}))
+	defer endpoint.Close()
+	token := tokensFrom(clientcredentials.Config{TokenURL: endpoint.URL, ClientID: "cdc", ClientSecret: "right"})
+	for _, want := range []string{"t1", "t2"} {
+		got, err := token()
+		require.NoError(t, err)
+		assert.Equal(t, want, got)
+	}
+}
+
+func TestTokenInPlaceOfItsFileIsNotQuoted(t *testing.T) {
+	_, err := tokenInFile("eyJhbGci.hunter2")
+	require.ErrorIs(t, err, os.ErrNotExist)
+	assert.NotContains(t, err.Error(), "hunter2")
 }
 
 func TestOAuthReadsItsFileForEachLogin(t *testing.T) {
