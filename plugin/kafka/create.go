@@ -44,6 +44,8 @@ var retentions = map[retention]struct {
 // retentionOf returns what the topic of a table's messages with an operation should keep.
 func (r *recorder) retentionOf(table *change.Table, op change.Op) retention {
 	switch {
+	case op.IsNotice() && r.noticesMayJoinRows(table): // a begin can be the topic's first record, and the rows must outlast it
+		return keepAll
 	case op.IsTransaction(), op.IsNotice() && r.noticesTopic != nil && table.Stream.Transactions:
 		return keepAWeek
 	case op.IsNotice() && r.noticesTopic == nil:
@@ -54,6 +56,23 @@ func (r *recorder) retentionOf(table *change.Table, op change.Op) retention {
 		return keepLastOfKey
 	}
 	return keepAll
+}
+
+// noticesMayJoinRows reports whether notices_topic may name the topic of a table's rows.
+func (r *recorder) noticesMayJoinRows(table *change.Table) bool {
+	if r.noticesTopic == nil {
+		return false
+	}
+	notices, known := topicFromTable(r.noticesTopic, table)
+	if !known {
+		return true
+	}
+	if r.topic == nil {
+		defaults, _ := r.defaultsOf(table) // a bad prefix stops the rows
+		return notices == defaults.rows
+	}
+	rows, known := topicFromTable(r.topic, table)
+	return !known || notices == rows
 }
 
 // isOwnTopic reports whether a template gives other tables other topics. In a shared one, two tables' {"id":1} would replace each other.

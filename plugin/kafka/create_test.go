@@ -39,6 +39,24 @@ func TestOnlyATopicWhoseKeysNameOneRowIsCompacted(t *testing.T) {
 	}
 }
 
+func TestTopicOfTransactionsExpiresOnlyIfItHasNoRows(t *testing.T) {
+	table := tableOf("t", change.FlatRow, "id")
+	table.Stream.Transactions = true
+	for fields, want := range map[string]retention{
+		"":                               keepAWeek,
+		"notices_topic: n":               keepAWeek,
+		"notices_topic: n\ntopic: all":   keepAWeek,
+		"notices_topic: all\ntopic: all": keepAll,
+		"notices_topic: " + topicOfT:     keepAll,
+		"notices_topic: x.${! @table }\ntopic: x.${! @table }": keepAll,
+		"notices_topic: eu\ntopic: ${! this.region }":          keepAll,
+	} {
+		out, err := open(t, "brokers: ['127.0.0.1:1']\n"+fields)
+		require.NoError(t, err)
+		assert.Equal(t, want, out.recorder.retentionOf(&table, change.Begin), fields)
+	}
+}
+
 func TestTopicIsLeftToTheBrokersOnlyIfCreatingItIsDenied(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, kfake.AllowAutoTopicCreation())
