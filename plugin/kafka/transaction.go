@@ -26,12 +26,14 @@ type transactor struct {
 	connection connection
 	options    []kgo.Opt
 	timeout    time.Duration
-	resources  *service.Resources
+	// maxBytes is the output's limit for a record.
+	maxBytes  int
+	resources *service.Resources
 }
 
 // offerTransactions has the stream's inputs commit through this output.
 func (o *output) offerTransactions(resources *service.Resources) {
-	o.transactor = &transactor{o.connection, o.producerOptions, o.timeout, resources}
+	o.transactor = &transactor{o.connection, o.producerOptions, o.timeout, o.recorder.maxBytes, resources}
 	link.SetTransactor(resources, o.transactor)
 	link.AskToGather(resources, transactionBatch)
 }
@@ -55,6 +57,13 @@ func (t *transactor) Fence(ctx context.Context, label, key string) (link.Produce
 	id := "mssql_cdc." + store.topic + "." + key
 	client, err := t.connection.newClient(append(slices.Clone(t.options),
 		kgo.TransactionalID(id), kgo.TransactionTimeout(min(2*t.timeout, mostTransactionTime)), kgo.RecordPartitioner(firstPartitionOf(store.topic)),
+		// A checkpoint may fill a whole request, however small the rows must be.
+		kgo.ProducerBatchMaxBytesFn(func(topic string) int32 {
+			if topic == store.topic {
+				return mostValueBytes
+			}
+			return int32(t.maxBytes)
+		}),
 	)...)
 	if err != nil {
 		return nil, err
@@ -135,7 +144,11 @@ func (p *transactionalProducer) commit(ctx context.Context, key string, value []
 	p.begun = false
 	if failures := send(ctx, p.client, []entry{{Record: p.store.record(key, value)}}); len(failures) > 0 {
 		p.store.doubtTopic()
-		return fmt.Errorf("writing to the topic %s: %w", p.store.topic, failures[0].err)
+		err := fmt.Errorf("writing to the topic %s: %w", p.store.topic, failures[0].err)
+		if errors.Is(err, kerr.MessageTooLarge) {
+			return remedied{err, fmt.Sprintf("raise both that topic's max.message.bytes and the output's %s well above the checkpoint's %d bytes", fieldMaxMessageBytes, len(value))}
+		}
+		return err
 	}
 	return p.client.EndTransaction(ctx, kgo.TryCommit)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -67,6 +68,18 @@ func TestRefusedRowHidesItsWholeBatchUntilItIsMended(t *testing.T) {
 	r.drain()
 	r.awaitCount(r.topic("t"), 10)
 	assert.Equal(t, span(1, 10), r.ids(r.topic("t")))
+}
+
+func TestCheckpointMayBeLargerThanARowMayBe(t *testing.T) {
+	r := newRig(t, "t", "a", "b", "c", "d", "e", "f", "g", "h", "i").with(nil, merged(exactlyOnce, settings{"max_message_bytes": "2KB"}))
+	r.InsertRange("t", 1, 3, 1)
+	r.drain()
+	r.awaitCount(r.topic("t"), 3)
+	var sizes []int
+	for _, record := range r.committed(r.cacheTopic()) {
+		sizes = append(sizes, len(record.Value))
+	}
+	assert.Greater(t, slices.Max(sizes), 2048)
 }
 
 func TestEachDatabaseCommitsApart(t *testing.T) {
