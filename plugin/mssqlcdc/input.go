@@ -132,6 +132,10 @@ func (in *input) begin() {
 		in.workers.Go(func() { in.metrics.followCheckpoint(background, in.keeper) })
 		in.workers.Go(func() {
 			in.keeper.Run(background, func(err error) {
+				if in.exactlyOnce.Load() {
+					in.log.Errorf("%v. No change can be committed until this is mended.", err)
+					return
+				}
 				in.log.Errorf("%v. Reading goes on; until this is mended, a restart would repeat changes.", err)
 			})
 		})
@@ -255,8 +259,12 @@ func (in *input) Close(context.Context) error {
 		return nil
 	}
 	err := in.save()
-	if err != nil {
-		// Benthos drops this error.
+	// Benthos drops this error.
+	switch {
+	case err == nil:
+	case in.exactlyOnce.Load():
+		in.log.Errorf("%v. The next run goes on from the last commit, and repeats nothing.", err)
+	default:
 		in.log.Errorf("%v. The next run will repeat some changes.", err)
 	}
 	return err
