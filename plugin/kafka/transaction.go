@@ -172,7 +172,8 @@ func (o *output) writeInTransaction(ctx context.Context, batch service.MessageBa
 	return input.InTransaction(ctx, func(producer link.Producer) error {
 		p, _ := producer.(*transactionalProducer)
 		if p == nil || p.transactor != o.transactor {
-			return sink.Refuse(nil, "", errors.New("the input does not commit through this output; only one output may have exactly_once, and the input must not be among input_resources"))
+			return sink.Refuse(nil, "", errors.New("the input does not commit through this output; "+
+				"give only one output exactly_once, and move it out of output_resources and the input out of input_resources"))
 		}
 		if err := p.begin(); err != nil {
 			return failure(nil, "", err, "it is tried again")

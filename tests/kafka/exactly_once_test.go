@@ -70,6 +70,14 @@ func TestRefusedRowHidesItsWholeBatchUntilItIsMended(t *testing.T) {
 	assert.Equal(t, span(1, 10), r.ids(r.topic("t")))
 }
 
+func TestOutputMayBeAResource(t *testing.T) {
+	r := newRig(t, "t").with(nil, exactlyOnce)
+	r.rest = "output: {resource: outer}\noutput_resources: [{label: outer, broker: {outputs: [KAFKA, {drop: {}}]}}]"
+	r.InsertRange("t", 1, 3, 1)
+	assert.NotContains(t, r.drain(), "rejected")
+	r.awaitCount(r.topic("t"), 3)
+}
+
 func TestCheckpointMayBeLargerThanARowMayBe(t *testing.T) {
 	r := newRig(t, "t", "a", "b", "c", "d", "e", "f", "g", "h", "i").with(nil, merged(exactlyOnce, settings{"max_message_bytes": "2KB"}))
 	r.InsertRange("t", 1, 3, 1)

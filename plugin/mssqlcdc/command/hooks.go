@@ -74,7 +74,7 @@ func (h *Hooks) OnConfig(main *service.ParsedConfig) (err error) {
 	host := delivery.Host{OnBlock: h.ready.observe, OnFault: h.ready.observeFault}
 	if h.command.Command.Name == "streams" {
 		for _, name := range findFiles(h.command.Args().Slice()) {
-			if fault := refuseExactlyOnce(h.survey(resources.Logger().With("file", name), main, name)); fault != nil {
+			if fault := prepareOutputs(h.survey(resources.Logger().With("file", name), main, name), resources); fault != nil {
 				err = errors.Join(err, fmt.Errorf("%s: %w", name, fault))
 			}
 		}
@@ -83,11 +83,25 @@ func (h *Hooks) OnConfig(main *service.ParsedConfig) (err error) {
 		// A config that is watched can turn into another.
 		watched := slices.ContainsFunc(h.command.Lineage(), func(c *cli.Context) bool { return c.Bool("watcher") })
 		config := h.survey(resources.Logger(), main)
-		host.Direct, err = config.IsDirect() && !watched, refuseExactlyOnce(config)
+		host.Direct, err = config.IsDirect() && !watched, prepareOutputs(config, resources)
 	}
 	resources.SetGeneric(delivery.HostKey{}, host)
 	h.log.Store(resources.Logger())
 	return errors.Join(err, h.env.failed())
+}
+
+// prepareOutputs builds the output resources that a config uses. Benthos would do that at
+// their first message, which is too late for what they ask of the input, such as exactly_once.
+func prepareOutputs(config *topology.Config, resources *service.Resources) error {
+	if err := refuseExactlyOnce(config); err != nil {
+		return err
+	}
+	for _, label := range config.UsedOutputResources() {
+		if err := resources.AccessOutput(context.Background(), label, func(*service.ResourceOutput) {}); err != nil {
+			return fmt.Errorf("the output resource %q: %w", label, err)
+		}
+	}
+	return nil
 }
 
 // refuseExactlyOnce fails for a config that promises what it cannot keep.

@@ -113,6 +113,24 @@ func (c *Config) Outputs() []*Component {
 	return slices.Concat(among("output_resources."), among("output."))
 }
 
+// UsedOutputResources returns the labels of the output resources that the output leads to.
+func (c *Config) UsedOutputResources() (labels []string) {
+	var visit func(way []*Component)
+	visit = func(way []*Component) {
+		output := way[len(way)-1]
+		for _, child := range c.inside(output, kindOutput, way) {
+			if output.Name == "resource" {
+				labels = append(labels, child.Label)
+			}
+			visit(append(slices.Clone(way), child))
+		}
+	}
+	if c.output != nil {
+		visit([]*Component{c.output})
+	}
+	return labels
+}
+
 // Caches returns the cache resources.
 func (c *Config) Caches() []*Component {
 	return filter(c.all, func(each *Component) bool { return each.kind == kindCache && each.Label != "" })
