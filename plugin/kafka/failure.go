@@ -73,6 +73,10 @@ func explained(err error, otherwise string) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
 		otherwise = "the broker hung up, as it does if tls or sasl is not what it expects, or if " + fieldMaxMessageBytes + " is above its limit for a request"
 	}
+	if errors.Is(err, kerr.ProducerFenced) || errors.Is(err, kerr.InvalidProducerEpoch) || errors.Is(err, kerr.InvalidTxnState) {
+		otherwise = "the brokers have ended the transaction, as they do if a batch takes longer than twice the output's " + fieldTimeout +
+			", or if another pipeline has the same checkpoint_key"
+	}
 	return &explanation{err, otherwise, false}
 }
 

@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -200,6 +201,10 @@ func (o *output) write(ctx context.Context, producer *kgo.Client, batch service.
 	if ctx.Err() == nil {
 		o.reportLosses(ctx, batch, failures)
 		o.reportAppends(batch, entries[:slices.IndexFunc(entries, func(e entry) bool { return e.index == first.index })])
+	}
+	// Only a transaction's write has a deadline. Over a slow link the same batch would miss it each time.
+	if errors.Is(first.err, context.DeadlineExceeded) {
+		first.err = explained(first.err, "the brokers have not taken the whole batch within "+fieldTimeout+"; if that goes on, raise it, or lower the input's batch.bytes")
 	}
 	table, position := sink.Locate(batch[first.index])
 	return first.index, writeFailure(table, position, first.Topic, first.err)

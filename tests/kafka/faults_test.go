@@ -105,6 +105,34 @@ func TestCommitWhoseAnswerIsLostIsNotRepeated(t *testing.T) {
 	assert.Equal(t, span(1, 5), r.ids(r.topic("t")))
 }
 
+func TestTransactionThatRunsOutOfTimeSaysSo(t *testing.T) {
+	r, cluster := faultyRig(t)
+	r = r.with(nil, merged(exactlyOnce, settings{"timeout": "2s"}))
+	r.InsertRange("t", 1, 1, 1)
+	p := r.spawn()
+	r.awaitIDs(1)
+
+	// The broker takes no rows until the reader has given up on them.
+	id, gaveUp := cluster.TopicInfo(r.topic("t")).TopicID, make(chan struct{})
+	cluster.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		if request.(*kmsg.ProduceRequest).Topics[0].TopicID == id {
+			cluster.SleepControl(func() { <-gaveUp })
+		}
+		return nil, nil, false
+	})
+	r.InsertRange("t", 2, 1, 1)
+	r.awaitPrinted(p, "have not taken the whole batch within timeout")
+	close(gaveUp)
+	r.awaitIDs(2)
+
+	// This is the answer to a commit that comes after the transaction's own timeout.
+	cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.EndTxn}, Err: kerr.ProducerFenced, Count: 3})
+	r.InsertRange("t", 3, 1, 1)
+	r.awaitPrinted(p, "if a batch takes longer than twice the output's timeout")
+	r.awaitIDs(3)
+	assert.Equal(t, span(1, 3), r.ids(r.topic("t")))
+}
+
 func TestCacheInAnotherClusterIsRefused(t *testing.T) {
 	r, _ := faultyRig(t)
 	other, err := kfake.NewCluster(kfake.NumBrokers(1), kfake.ClusterID("other"))
