@@ -23,6 +23,8 @@ const backlogWait = time.Second
 type Batch struct {
 	Messages []format.Message
 	State    checkpoint.State
+	// Leaving, if set, is closed once the batch no longer waits for its turn.
+	Leaving chan<- struct{}
 }
 
 // Limits say when a batch is full, and how long one that is not may wait.

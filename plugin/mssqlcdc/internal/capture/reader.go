@@ -23,8 +23,14 @@ import (
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/timeline"
 )
 
-// batchesAhead wait, read and formatted, for the output.
-const batchesAhead = 2
+const (
+	// batchesAhead wait, read and formatted, for the output.
+	batchesAhead = 2
+	// largeBatch is the memory from which a batch waits alone. Those of the default size stay below it.
+	largeBatch = 16 << 20
+	// messageOverhead is about what a message takes beside its body, here and in the host.
+	messageOverhead = 400
+)
 
 // Reader produces the batches of one input. All that changes in it belongs to the goroutine that calls Run.
 type Reader struct {
@@ -162,11 +168,30 @@ func (r *Reader) runSession(ctx context.Context, tenure *lease.Tenure, generatio
 
 // emit hands out a batch. It blocks while the output is behind.
 func (r *Reader) emit(ctx context.Context, next batch.Batch) error {
+	leaving := make(chan struct{})
+	if isLarge(next) {
+		next.Leaving = leaving
+	} else {
+		close(leaving)
+	}
 	select {
 	case r.batches <- next:
 		r.state = next.State
-		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	// Behind a large batch, the next is filled only while this one is written. Otherwise five would be in memory.
+	select {
+	case <-leaving:
+	case <-ctx.Done(): // the batch is out all the same
+	}
+	return nil
+}
+
+func isLarge(b batch.Batch) bool {
+	size := len(b.Messages) * messageOverhead
+	for i := range b.Messages {
+		size += len(b.Messages[i].Body)
+	}
+	return size >= largeBatch
 }

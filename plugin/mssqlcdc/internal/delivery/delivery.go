@@ -104,6 +104,7 @@ type outgoing[A Attempt] struct {
 	part, rest  int
 	generation  int
 	acknowledge func()
+	leaving     chan<- struct{}
 	// wait is nil until the first of the messages is sent.
 	wait *wait
 	// attempt was prepared for sender, and err is its answer.
@@ -202,6 +203,9 @@ func (d *Delivery[A]) takeNext() (next *outgoing[A]) {
 	}
 	next, d.ready = d.ready, nil
 	d.inFlight++
+	if next.leaving != nil {
+		close(next.leaving)
+	}
 	return next
 }
 
@@ -211,7 +215,7 @@ func (d *Delivery[A]) receive(next batch.Batch) {
 		acknowledge()
 		return
 	}
-	d.ready = &outgoing[A]{messages: next.Messages, part: len(next.Messages), generation: next.State.Generation, acknowledge: acknowledge}
+	d.ready = &outgoing[A]{messages: next.Messages, part: len(next.Messages), generation: next.State.Generation, acknowledge: acknowledge, leaving: next.Leaving}
 	if tenure, held := d.config.Tenure(); held {
 		d.prepare(d.ready, tenure)
 	}

@@ -275,6 +275,34 @@ func TestNothingIsSentWithoutTheLock(t *testing.T) {
 	})
 }
 
+func TestReaderIsToldWhenABatchNoLongerWaits(t *testing.T) {
+	for _, dropped := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, 1, false)
+			leaving := make(chan struct{})
+			hasLeft := func() bool {
+				select {
+				case <-leaving:
+					return true
+				default:
+					return false
+				}
+			}
+			r.read(inserts(1, 1)...)
+			r.batches <- batch.Batch{Messages: inserts(2, 2), Leaving: leaving}
+			_, answer := r.next()
+			r.tryNext() // prepares the second batch
+			assert.False(t, hasLeft())
+			if dropped {
+				r.locked(func() { r.generation++ })
+			}
+			answer(nil)
+			r.tryNext()
+			assert.True(t, hasLeft())
+		})
+	}
+}
+
 func TestBatchesOfAnEarlierGenerationAreDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, 1, false)
