@@ -43,7 +43,9 @@ type Table struct {
 }
 
 type column struct {
-	sqlserver.Column
+	*sqlserver.Column
+	// Index repeats the Column's, which spares each value a look at that.
+	Index int
 	codec
 	// label is `"name":`.
 	label []byte
@@ -68,9 +70,11 @@ func NewTable(source *sqlserver.Source, epoch uint16, options Options) (*Table, 
 	t.databaseField = slices.Clip(appendString([]byte(`"database":`), t.Info.Database))
 	t.names = appendString(append(t.databaseField, `,"table":`...), t.Info.String())
 	t.columns, t.Info.Columns = make([]column, 0, len(source.Columns)), make([]change.Column, 0, len(source.Columns))
-	for _, c := range source.Columns {
+	for i := range source.Columns {
+		c := &source.Columns[i]
 		described := column{
 			Column:    c,
+			Index:     c.Index,
 			codec:     t.layout.codec(c.Type),
 			label:     append(t.layout.quote(c.Name), ':'),
 			legacyLOB: c.IsLegacyLOB(),
@@ -94,6 +98,12 @@ func NewTable(source *sqlserver.Source, epoch uint16, options Options) (*Table, 
 		t.key = append(t.key, t.columns[slices.Index(source.Columns, c)])
 	}
 	return t, nil
+}
+
+// MadeFrom reports whether NewTable would give the same again. The source must have the very same columns, as a relisted one has.
+func (t *Table) MadeFrom(source *sqlserver.Source, epoch uint16, options Options) bool {
+	sameDescription := t.columns[0].Column == &source.Columns[0] && t.Info.Database == source.Database.Name
+	return sameDescription && t.epoch == epoch && t.options == options
 }
 
 func (t *Table) isDebezium() bool { return t.Info.Stream.Format == change.Debezium }

@@ -116,7 +116,7 @@ func Cut(ctx context.Context, server Server, source *sqlserver.Source, whole *ke
 
 // putOff leaves a range that met a writer's lock for later.
 func (s *Loader) putOff(r pendingRange) {
-	s.config.Once.Infof("%s: a writer's lock is in the snapshot's way. Those rows are read later.", r.load.encoder.Info)
+	s.config.Once.Infof("%s: a writer's lock is in the snapshot's way. Those rows are read later.", r.load.table.Encoder.Info)
 	r.notBefore = time.Now().Add(lockPause)
 	s.ranges.putBack(r)
 }
@@ -124,7 +124,7 @@ func (s *Loader) putOff(r pendingRange) {
 func (s *Loader) readChunk(ctx context.Context, c chunk, at, reached lsn.LSN) batch.Task {
 	l := c.load
 	position := lsn.Snapshot(lsnAt(l.table, at), l.found.Number)
-	writer := l.encoder.NewWriter(nil)
+	writer := l.encoder().NewWriter(nil)
 	writer.Expect(max(c.paid, l.rowSize.LastRows()))
 	read := make(chan error, 1)
 	// unread is set, before read is sent, if the chunk has ended early because its rows are far larger than the estimate.

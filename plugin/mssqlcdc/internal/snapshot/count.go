@@ -21,7 +21,7 @@ func (s *Loader) countAgain(ctx context.Context, k *keylessLoad, reached lsn.LSN
 	copies := map[string][][]driver.Value{}
 	var identity []byte
 	err := s.config.Server.ReadAll(ctx, l.source, reached, func(values []driver.Value) (err error) {
-		if identity, err = l.encoder.AppendIdentity(identity[:0], values, reached); err != nil {
+		if identity, err = l.encoder().AppendIdentity(identity[:0], values, reached); err != nil {
 			return err
 		}
 		if suspects[string(identity)] {
@@ -41,7 +41,7 @@ func (s *Loader) countAgain(ctx context.Context, k *keylessLoad, reached lsn.LSN
 		if l.dropped.Load() {
 			return nil
 		}
-		writer := l.encoder.NewWriter(nil)
+		writer := l.encoder().NewWriter(nil)
 		exact, more := k.recount.endCount(db.Now)
 		for _, row := range exact {
 			err := writer.AddDeleteAll(row, k.nextPosition(batches))
@@ -56,7 +56,7 @@ func (s *Loader) countAgain(ctx context.Context, k *keylessLoad, reached lsn.LSN
 			}
 			writer.Messages = writer.Messages[:0]
 		}
-		s.config.Log.Debugf("%s: counted %d rows again that changed while the table was read.", l.encoder.Info, len(exact))
+		s.config.Log.Debugf("%s: counted %d rows again that changed while the table was read.", l.table.Encoder.Info, len(exact))
 		batches.RecordReads(l.table, lsnAt(l.table, batches.Next().Prev()), db.Now)
 		batches.SetRecounting(l.table, more)
 		return batches.CutNow(ctx)
@@ -69,7 +69,7 @@ func (s *Loader) findAskedFor(ctx context.Context, k *keylessLoad, reached lsn.L
 	for _, where := range k.recount.conditions() {
 		var rows []string
 		err := s.config.Server.ReadAll(ctx, l.source.Where(where), reached, func(values []driver.Value) error {
-			identity, err := l.encoder.AppendIdentity(nil, values, reached)
+			identity, err := l.encoder().AppendIdentity(nil, values, reached)
 			rows = append(rows, string(identity))
 			return err
 		})

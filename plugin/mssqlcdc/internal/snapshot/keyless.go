@@ -178,7 +178,7 @@ func (s *Loader) readInOnePass(ctx context.Context, k *keylessLoad, reached lsn.
 			return err
 		}
 		return s.run(ctx, func(ctx context.Context, batches *batch.Batcher) error {
-			writer := l.encoder.NewWriter(nil)
+			writer := l.encoder().NewWriter(nil)
 			for _, values := range read {
 				if err := writer.AddRead(values, k.nextPosition(batches)); err != nil {
 					return l.table.SnapshotError(err)

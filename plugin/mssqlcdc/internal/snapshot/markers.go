@@ -14,7 +14,9 @@ import (
 // sortForMarkers has the tables read in Debezium's order, which is by name.
 func (s *Loader) sortForMarkers() {
 	if s.config.Format.Stream.Format == change.Debezium {
-		slices.SortFunc(s.found, func(a, b *load) int { return strings.Compare(a.encoder.Info.String(), b.encoder.Info.String()) })
+		slices.SortFunc(s.found, func(a, b *load) int {
+			return strings.Compare(a.table.Encoder.Info.String(), b.table.Encoder.Info.String())
+		})
 	}
 }
 

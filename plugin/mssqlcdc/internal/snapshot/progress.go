@@ -28,7 +28,8 @@ type load struct {
 	table *batch.Table
 	// source reads the rows to send, which are those of `whole` unless a condition picks some.
 	whole, source *sqlserver.Source
-	encoder       *format.Table
+	// encoder is made at first use, since thousands of loads may wait for their turn.
+	encoder func() *format.Table
 	// found is the progress when the load began. It is nil for a recount or a repair.
 	found   *checkpoint.Snapshot
 	rowSize *batch.RowSize
@@ -46,7 +47,7 @@ func lsnAt(t *batch.Table, at lsn.LSN) lsn.LSN { return t.Needs(at.Next()).Prev(
 
 func (s *Loader) announce(l *load) {
 	l.began, l.reported = time.Now(), time.Now()
-	s.config.Log.Infof("%s: snapshot starts at row %d of about %d.", l.encoder.Info, l.found.Rows, l.total)
+	s.config.Log.Infof("%s: snapshot starts at row %d of about %d.", l.table.Encoder.Info, l.found.Rows, l.total)
 	s.report(l, l.found.Rows)
 }
 
@@ -91,9 +92,9 @@ func (s *Loader) finish(ctx context.Context, batches *batch.Batcher, l *load, pr
 		batches.FinishSnapshot(l.table, at, db.Now)
 		delete(s.loading, l.table)
 		s.unfinished.Store(int64(len(s.loading)))
-		s.config.Progress(l.encoder.Info.String(), 1)
+		s.config.Progress(l.table.Encoder.Info.String(), 1)
 	}
-	s.config.Log.Infof("%s: snapshot read, %d rows.", l.encoder.Info, progress.Rows)
+	s.config.Log.Infof("%s: snapshot read, %d rows.", l.table.Encoder.Info, progress.Rows)
 	if len(s.loading) == 0 {
 		// Whoever waits for the copy should not also wait for batch.wait.
 		return batches.CutNow(ctx)
@@ -113,10 +114,10 @@ func (s *Loader) addEnd(ctx context.Context, batches *batch.Batcher, l *load, pr
 	}
 	if hidden > 0 {
 		s.config.Log.Warnf("%s: row-level security hides about %d rows from %s, so the snapshot lacks them. No snapshot_end is sent, and a copy keeps its old rows. "+
-			"Exempt that user in the policy's predicate, and reload the table.", l.encoder.Info, hidden, sqlserver.QuoteName(l.source.Database.User))
+			"Exempt that user in the policy's predicate, and reload the table.", l.table.Encoder.Info, hidden, sqlserver.QuoteName(l.source.Database.User))
 		return nil
 	}
-	return batches.Add(ctx, l.encoder.SnapshotEnd(lsn.After(at), progress.Start(), progress.Epoch))
+	return batches.Add(ctx, l.encoder().SnapshotEnd(lsn.After(at), progress.Start(), progress.Epoch))
 }
 
 // failed returns the task for a load whose read has failed. A condition that a person gave must not stop the stream, as by a division by zero.
@@ -161,7 +162,7 @@ func (s *Loader) hiddenRows(ctx context.Context, l *load, read int64) (int64, er
 func (s *Loader) report(l *load, rows int64) {
 	// The total is an estimate, so only finish says 100%.
 	total := max(l.total, rows+1)
-	s.config.Progress(l.encoder.Info.String(), float64(rows)/float64(total))
+	s.config.Progress(l.table.Encoder.Info.String(), float64(rows)/float64(total))
 	if time.Since(l.reported) < progressInterval {
 		return
 	}
@@ -171,5 +172,5 @@ func (s *Loader) report(l *load, rows int64) {
 	if perSecond > 0 {
 		left = (time.Duration(float64(total-rows)/perSecond) * time.Second).String()
 	}
-	s.config.Log.Infof("%s: snapshot at %d of about %d rows (%d%%), %.0f rows/s, time left %s.", l.encoder.Info, rows, total, 100*rows/total, perSecond, left)
+	s.config.Log.Infof("%s: snapshot at %d of about %d rows (%d%%), %.0f rows/s, time left %s.", l.table.Encoder.Info, rows, total, 100*rows/total, perSecond, left)
 }

@@ -174,10 +174,10 @@ func (s *Loader) repair(ctx context.Context, batches *batch.Batcher, t *batch.Ta
 	}
 	at := lsnAt(t, batches.Next().Prev())
 	position := lsn.Snapshot(at, uint64(began.UnixNano()))
-	reads, deletes := l.encoder.NewWriter(nil), l.encoder.NewWriter(nil)
+	reads, deletes := l.encoder().NewWriter(nil), l.encoder().NewWriter(nil)
 	exists := map[string]bool{}
 	err = s.config.Server.ReadKeys(ctx, l.source, keys, s.reached(batches.Next()), func(values []driver.Value) error {
-		key, err := l.encoder.AppendKey(nil, values, at)
+		key, err := l.encoder().AppendKey(nil, values, at)
 		if err != nil || exists[string(key)] {
 			return err
 		}
@@ -201,7 +201,7 @@ func (s *Loader) repair(ctx context.Context, batches *batch.Batcher, t *batch.Ta
 		return err
 	}
 	batches.RecordReads(t, at, db.Now)
-	s.config.Log.Infof("%s: repair sends %d rows and %d deletes.", l.encoder.Info, len(reads.Messages), len(deletes.Messages))
+	s.config.Log.Infof("%s: repair sends %d rows and %d deletes.", l.table.Encoder.Info, len(reads.Messages), len(deletes.Messages))
 	return nil
 }
 

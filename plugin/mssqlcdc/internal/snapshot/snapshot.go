@@ -10,6 +10,7 @@ package snapshot
 import (
 	"context"
 	"database/sql/driver"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -168,9 +169,14 @@ func (s *Loader) newLoad(ctx context.Context, t *batch.Table, source *sqlserver.
 	default:
 		options.Stream.Pass = string(found.Start().Append(nil, found.Epoch))
 	}
-	if l.encoder, err = format.NewTable(l.source, s.config.State.Epoch, options); err != nil {
+	// A type without a JSON form is refused now, and not when the table's turn comes.
+	if _, err := format.NewTable(l.source, s.config.State.Epoch, options); err != nil {
 		return nil, err
 	}
+	l.encoder = sync.OnceValue(func() *format.Table {
+		encoder, _ := format.NewTable(l.source, s.config.State.Epoch, options) // it has just worked
+		return encoder
+	})
 	if found != nil {
 		l.total, err = s.config.Server.CountRows(ctx, l.source)
 	}

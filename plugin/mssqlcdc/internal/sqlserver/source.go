@@ -155,11 +155,8 @@ func (c *Client) describe(ctx context.Context, s *Source) (err error) {
 	if err := ask(ctx, c.readers, selectRecorded, args(arg("instance", s.Name)), s.readRecorded); err != nil {
 		return err
 	}
-	for _, column := range s.recorded {
-		if !s.excludes(column.name) {
-			s.captured = append(s.captured, column)
-		}
-	}
+	kept := slices.DeleteFunc(slices.Clone(s.recorded), func(column capturedColumn) bool { return s.excludes(column.name) })
+	s.captured = shareIfEqual(kept, s.recorded)
 	if err := c.choosePath(ctx, s); err != nil {
 		return err
 	}
@@ -209,12 +206,14 @@ func (c *Client) DescribeTable(ctx context.Context, changes *Source) (*Source, e
 	s.Filter, s.conditions, s.Defaults = changes.Filter, changes.conditions, changes.Defaults
 	for _, column := range changes.Columns {
 		if !column.Dropped {
-			s.captured = append(s.captured, capturedColumn{name: column.Name, id: column.ID, ordinal: column.Ordinal})
+			s.captured = append(s.captured, changes.recorded[column.Ordinal-1])
 		}
 	}
+	s.captured = shareIfEqual(s.captured, changes.captured)
 	c = c.Gathering()
 	err := c.fetchShape(ctx, s, SourceTable)
 	if err == nil {
+		s.shape = shape{types: shareIfEqual(s.shape.types, changes.shape.types), live: shareIfEqual(s.shape.live, changes.shape.live)}
 		s.planColumns()
 		s.KeyColumns = s.columnsNamed(namesOf(changes.KeyColumns))
 		err = cmp.Or(s.finish(), c.fetchPartitioning(ctx, s))
@@ -226,6 +225,14 @@ func (c *Client) DescribeTable(ctx context.Context, changes *Source) (*Source, e
 		return nil, s.named(ErrSchemaChanged)
 	}
 	return s, nil
+}
+
+// shareIfEqual returns the list that is kept anyway, if it says the same. With 10,000 tables, each copy would take megabytes.
+func shareIfEqual[T comparable](fresh, kept []T) []T {
+	if slices.Equal(fresh, kept) {
+		return kept
+	}
+	return fresh
 }
 
 func (c *Client) fetchShape(ctx context.Context, s *Source, path Path) error {
