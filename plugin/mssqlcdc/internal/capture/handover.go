@@ -3,6 +3,7 @@ package capture
 import (
 	"context"
 
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/format"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/monitor"
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/plugin/mssqlcdc/internal/sqlserver"
 )
@@ -11,17 +12,26 @@ import (
 // does not have 10,000 others described again. Their descriptions are then just as old as if the session had gone on:
 // each read still checks its table, and the monitor goes on looking for altered ones from where it was.
 type handover struct {
-	// sources is by the instance's name.
-	sources map[string]*sqlserver.Source
-	monitor *monitor.Monitor
+	// sources and encoders are by the instance's name.
+	sources  map[string]*sqlserver.Source
+	encoders map[string]*format.Table
+	monitor  *monitor.Monitor
 }
 
 func (s *session) handOver() handover {
-	left := handover{sources: make(map[string]*sqlserver.Source, len(s.tables)), monitor: s.monitor}
+	left := handover{sources: make(map[string]*sqlserver.Source, len(s.tables)), encoders: make(map[string]*format.Table, len(s.tables)), monitor: s.monitor}
 	for _, t := range s.tables {
-		left.sources[t.Source.Name] = t.Source
+		left.sources[t.Source.Name], left.encoders[t.Source.Name] = t.Source, t.Encoder
 	}
 	return left
+}
+
+// encoder is format.NewTable, unless the last session has made the same.
+func (h handover) encoder(source *sqlserver.Source, epoch uint16, options format.Options) (*format.Table, error) {
+	if known := h.encoders[source.Name]; known != nil && known.MadeFrom(source, epoch, options) {
+		return known, nil
+	}
+	return format.NewTable(source, epoch, options)
 }
 
 // recalling is a Client that asks only about the instances which a handover lacks.

@@ -35,7 +35,7 @@ func (r *Reader) open(ctx context.Context, client *sqlserver.Client, left handov
 	}
 
 	s := &session{opening: plan.State, heartbeats: slices.Contains(r.config.Notices, change.Heartbeat)}
-	if s.tables, s.notices, err = r.tablesOf(&plan); err != nil {
+	if s.tables, s.notices, err = r.tablesOf(&plan, left); err != nil {
 		return nil, err
 	}
 	s.snapshots, err = snapshot.New(ctx, snapshot.Config{
@@ -106,11 +106,11 @@ func (r *Reader) requests(ctx context.Context, taken int) ([]checkpoint.Request,
 }
 
 // tablesOf returns the tables to read, and the notices that must precede their changes.
-func (r *Reader) tablesOf(plan *resume.Plan) (tables []*batch.Table, notices []format.Message, err error) {
+func (r *Reader) tablesOf(plan *resume.Plan, left handover) (tables []*batch.Table, notices []format.Message, err error) {
 	for _, t := range plan.Tables {
 		entry, options := plan.State.Tables[t.Entry], r.config.Format
 		options.Stream = resume.Stream(options.Stream, entry)
-		encoder, err := format.NewTable(t.Source, plan.State.Epoch, options)
+		encoder, err := left.encoder(t.Source, plan.State.Epoch, options)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -101,7 +101,8 @@ func (m *Monitor) Run(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		if err := m.report(ctx, health); err != nil {
+		// After a handover, the tables wait for the first poll. Their lags would take the same long request again beside it.
+		if err := m.report(ctx, health, !first || !m.inherited); err != nil {
 			return err
 		}
 		// The session has only just checked everything, but for the tables that it has not described itself.

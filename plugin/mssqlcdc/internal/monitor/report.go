@@ -15,7 +15,7 @@ import (
 // warnInterval spaces the repeats of a warning that still holds.
 const warnInterval = 5 * time.Minute
 
-func (m *Monitor) report(ctx context.Context, health window.Health) error {
+func (m *Monitor) report(ctx context.Context, health window.Health, tableLags bool) error {
 	for _, problem := range m.config.Plan.Missing {
 		m.warn(problem, true, func() string { return problem + " The table waits until then." })
 	}
@@ -48,7 +48,7 @@ func (m *Monitor) report(ctx context.Context, health window.Health) error {
 		return nil
 	}
 	lag, err := m.reportAge(ctx, oldest, health)
-	if err != nil {
+	if err != nil || !tableLags {
 		return err
 	}
 	return m.reportTableLags(ctx, saved, health, lag)

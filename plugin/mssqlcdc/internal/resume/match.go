@@ -37,6 +37,9 @@ func match(entries []checkpoint.Table, tables [][]sqlserver.Instance, caseSensit
 	found := slices.Repeat([]int{-1}, len(tables))
 	claimed := make([]bool, len(entries))
 	for _, nameOf := range rules {
+		if !slices.Contains(claimed, false) {
+			break
+		}
 		free := map[checkpoint.Identity]int{}
 		for i, entry := range slices.Backward(entries) {
 			if !claimed[i] {
