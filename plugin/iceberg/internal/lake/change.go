@@ -74,7 +74,9 @@ func (c *Change) add(w *fileWriter) (*file, error) {
 		return nil, err
 	}
 	c.waiting = append(c.waiting, newBytes{path, body})
-	stored := newFile(iceberg.NewManifestEntry(iceberg.EntryStatusADDED, &c.id, &c.sequence, &c.sequence, about))
+	// Pointers into the change would keep it, with its keys, for as long as the file is in the table.
+	id, sequence := c.id, c.sequence
+	stored := newFile(iceberg.NewManifestEntry(iceberg.EntryStatusADDED, &id, &sequence, &sequence, about))
 	c.added = append(c.added, stored)
 	return stored, nil
 }
