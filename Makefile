@@ -45,7 +45,7 @@ test-sqlserver:
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run
-	$(GOLANGCI_LINT) run --build-tags interop ./plugin/s3/... ./tests/objectstore/... ./tests/e2e/...
+	$(GOLANGCI_LINT) run --build-tags interop,debezium
 	go vet -tags freetds,debezium ./...
 
 bench: build
