@@ -74,7 +74,7 @@ func (b *byInstance) of(table *format.Table) *tableMetadata {
 	blank.MetaSetMut(change.MetaTable, table.Info.Name)
 	blank.MetaSetMut(change.MetaCaptureInstance, table.Instance)
 	blank.MetaSetMut(change.MetaTableInfo, string(info))
-	if rowSchema := commonSchema(table); rowSchema != nil {
+	if rowSchema := commonSchema(table); rowSchema != nil { //nolint:staticcheck // it is nil in Bento, which has no common schema
 		blank.MetaSetMut(change.MetaSchema, rowSchema)
 	}
 	if *b == nil {
