@@ -1,9 +1,11 @@
 package iceberg
 
 import (
+	"bytes"
 	"fmt"
 	"testing"
 
+	"github.com/parquet-go/parquet-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -105,4 +107,29 @@ func TestBoundsHoldEveryValue(t *testing.T) {
 	assert.Equal(t, map[int][]byte{1: {0xfb, 0xff, 0xff, 0xff}, 2: fmt.Appendf(nil, "a%062d", 0), 3: {0xff, 0x7f}, 4: {0xff}}, lower)
 	assert.Equal(t, map[int][]byte{1: {3, 0, 0, 0}, 3: {0x7f}, 4: {0, 0x80}}, upper)
 	assert.Equal(t, int64(2), files[0].NullValueCounts()[5])
+}
+
+// footer returns what the only file of the table says of itself.
+func (r *rig) footer() *parquet.File {
+	files := r.stored.Files(0)
+	require.Len(r.t, files, 1)
+	body := r.catalog.ReadFile(files[0].FilePath())
+	file, err := parquet.OpenFile(bytes.NewReader(body), int64(len(body)))
+	require.NoError(r.t, err)
+	return file
+}
+
+// To Iceberg's Java library the second of these is the smaller, so it would look for neither between them.
+func TestUUIDsHaveNoBounds(t *testing.T) {
+	t.Parallel()
+	const low, high = `"10000000-0000-4000-8000-000000000000"`, `"f0000000-0000-4000-8000-000000000000"`
+	r := newRig(t, "")
+	r.source.Columns[1].Type = change.Type{Base: "uniqueidentifier"}
+	r.write(r.snapshot(`"id":1,"v":`+low, `"id":2,"v":`+high)...)
+	assert.Equal(t, []string{low, high}, r.rows("v"))
+	assert.NotContains(t, r.stored.Files(0)[0].LowerBoundValues(), 2)
+	assert.NotContains(t, r.stored.Files(0)[0].UpperBoundValues(), 2)
+	chunks := r.footer().Metadata().RowGroups[0].Columns
+	assert.NotEmpty(t, chunks[0].MetaData.Statistics.MinValue)
+	assert.Zero(t, chunks[1].MetaData.Statistics)
 }

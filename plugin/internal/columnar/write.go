@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/encoding/thrift"
@@ -41,12 +42,13 @@ func NewWriter(file io.Writer, name string, fields []Field, options ...parquet.W
 
 // WithoutLongBounds writes a file's footer again if it has a long value as a column's least or greatest. The library's
 // SkipPageBounds would not do: it gives the page index empty bounds, and a filter in Spark then skips rows that match.
-func WithoutLongBounds(file []byte, metadata *parquetformat.FileMetaData) ([]byte, error) {
+// The columns at the places in unbounded lose theirs whatever their length.
+func WithoutLongBounds(file []byte, metadata *parquetformat.FileMetaData, unbounded ...int) ([]byte, error) {
 	changed := false
 	for _, group := range metadata.RowGroups {
 		for i := range group.Columns {
 			statistics := &group.Columns[i].MetaData.Statistics
-			if max(len(statistics.MinValue), len(statistics.MaxValue)) > longestBound {
+			if max(len(statistics.MinValue), len(statistics.MaxValue)) > longestBound || slices.Contains(unbounded, i) {
 				*statistics, changed = parquetformat.Statistics{NullCount: statistics.NullCount}, true
 			}
 		}

@@ -110,7 +110,13 @@ func (w *fileWriter) finish(spec iceberg.PartitionSpec, path string) ([]byte, ic
 	footer := w.parquet.File().Metadata()
 	sizes, counts, nulls := map[int]int64{}, map[int]int64{}, map[int]int64{}
 	lower, upper := map[int][]byte{}, map[int][]byte{}
+	var unbounded []int
 	for i, c := range w.columns {
+		// Iceberg's Java library orders UUIDs as signed numbers and the format as bytes, so by any bounds some engine skips rows that match.
+		isUUID := c.Type.kind == change.KindGUID
+		if isUUID {
+			unbounded = append(unbounded, i)
+		}
 		// The output sweeps by the bounds of a column of its own.
 		if i >= columnsWithBounds && !strings.HasPrefix(c.Name, "_cdc_") {
 			continue
@@ -122,7 +128,7 @@ func (w *fileWriter) finish(spec iceberg.PartitionSpec, path string) ([]byte, ic
 		}
 		least, greatest := bounds(footer, i, c.Type)
 		// Bounds of floats would have to say how many values are NaN.
-		if least.IsNull() || c.Type.isFloat() {
+		if least.IsNull() || c.Type.isFloat() || isUUID {
 			continue
 		}
 		lower[c.ID], upper[c.ID] = c.Type.bound(least), c.Type.bound(greatest)
@@ -130,7 +136,7 @@ func (w *fileWriter) finish(spec iceberg.PartitionSpec, path string) ([]byte, ic
 			shortenBounds(c, lower, upper)
 		}
 	}
-	body, err := columnar.WithoutLongBounds(w.body.Bytes(), footer)
+	body, err := columnar.WithoutLongBounds(w.body.Bytes(), footer, unbounded...)
 	if err != nil {
 		return nil, nil, err
 	}
