@@ -42,6 +42,7 @@ func newDestination(parsed *service.ParsedConfig, resources *service.Resources) 
 	d.lake = &lake.Lake{
 		Catalog: catalog.New(s.catalog), Storage: storage.New(s.store), Indexes: keyindex.NewFolder(s.indexDirectory, s.catalog.URI+" "+d.name),
 		TimeTravel: s.timeTravel, MaxSnapshots: s.maxSnapshots, Infof: resources.Logger().Infof,
+		PositionColumn: positionColumn, MayLoseOldRows: s.mode == modeHistory,
 	}
 	d.unregister = link.RegistryOf(resources).Add(d)
 	return d, nil
@@ -91,6 +92,13 @@ func (d *destination) visitHeld(ctx context.Context, owner link.Owner, names []c
 			}
 			// Another output of the pipeline may have tables in the same namespace. A catalog may list names in another case.
 			if own, _ := d.settings.naming.nameFor(held.Source); !strings.EqualFold(own.Table, name.Table) {
+				return nil
+			}
+			// A table whose files cannot be read is also refused by its next write, and must not hold up the others.
+			if err := table.CheckNote(ctx); err != nil && !sink.RefusalOf(err).Lasting {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			if note, _ := table.Note(); note == nil {
 				return nil
 			}
 			return visit(table, held)

@@ -65,6 +65,14 @@ type target struct {
 	restUntil time.Time
 }
 
+// refresh comes before any commit, which would make a receipt that the rows belie look proven.
+func (t *target) refresh(ctx context.Context) error {
+	if err := t.table.Refresh(ctx); err != nil {
+		return err
+	}
+	return t.table.CheckNote(ctx)
+}
+
 var digestSeed = maphash.MakeSeed()
 
 func (p *part) digest() uint64 {

@@ -1,6 +1,7 @@
 package iceberg
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -133,6 +134,57 @@ func TestGoingBackIsNoticed(t *testing.T) {
 		assert.Positive(t, r.held())
 		lose()
 		assert.Zero(t, r.held())
+	}
+}
+
+func TestARollbackIsNoticedAfterItsSnapshotsHaveExpired(t *testing.T) {
+	for _, mode := range []string{modeReplica, modeHistory} {
+		for _, op := range []change.Op{change.Insert, change.Update, change.Delete} {
+			for commits := 1; commits <= 2; commits++ {
+				t.Run(fmt.Sprint(mode, " ", op, " ", commits), func(t *testing.T) {
+					t.Parallel()
+					r := newRig(t, ", mode: "+mode)
+					maintain := func() {
+						for range commits {
+							r.stored.Compact()
+						}
+						r.stored.ExpireAll()
+					}
+					r.write(r.snapshot(`"id":1,"v":"a"`, `"id":2,"v":"a"`, `"id":3,"v":"a"`)...)
+					r.write(r.change(change.Delete, `"id":3,"v":"a"`))
+					maintain()
+					require.Equal(t, int64(2), r.held(), "upkeep alone loses nothing")
+
+					before, row := r.stored.Head(), `"id":2,"v":"b"`
+					if op == change.Insert {
+						row = `"id":4,"v":"b"`
+					}
+					r.write(r.change(op, row))
+					r.stored.RollBack(before)
+					maintain()
+					assert.Zero(t, r.held())
+
+					r.write(r.snapshot(`"id":1,"v":"c"`)...)
+					assert.Equal(t, int64(1), r.held(), "a write does not go on from the old receipt")
+				})
+			}
+		}
+	}
+}
+
+func TestOutsideUpkeepIsNoRollback(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "")
+	r.fill()
+	for round := range int64(4) {
+		// The newest row goes in a commit of its own, after enough others for compactions.
+		r.churn(9)
+		r.write(r.change(change.Insert, `"id":200,"v":"a"`), r.change(change.Insert, `"id":201,"v":"a"`))
+		r.write(r.change(change.Delete, `"id":201,"v":"a"`))
+		r.stored.Compact()
+		r.stored.Compact()
+		r.stored.ExpireAll()
+		require.Equal(t, 1+11*(round+1), r.held())
 	}
 }
 

@@ -79,7 +79,7 @@ func (o *output) tidyNext(ctx context.Context, seen map[*target]bool) bool {
 		if t.serial == 0 || now.Before(t.restUntil) || !t.table.NeedsUpkeep(lake.Idle, now) {
 			continue
 		}
-		if err := t.table.Refresh(ctx); err != nil {
+		if err := t.refresh(ctx); err != nil {
 			o.log.Debugf("%s: no upkeep for now: %v", t.table.Name, err)
 			t.restUntil = now.Add(restTime)
 			return true

@@ -33,7 +33,7 @@ func (w *writer) isKeyless() bool { return w.mode() == modeReplica && len(w.part
 
 // write reports whether it has committed.
 func (w *writer) write(ctx context.Context) (bool, error) {
-	if err := w.table.Refresh(ctx); err != nil {
+	if err := w.refresh(ctx); err != nil {
 		return false, err
 	}
 	admitted, err := w.admit()

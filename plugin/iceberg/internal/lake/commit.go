@@ -43,6 +43,7 @@ func (c *Change) Commit(ctx context.Context, note []byte, unset ...string) error
 	}
 	snapshot.Summary = c.summary(next)
 	snapshot.Summary[noteKey] = string(note)
+	c.witness(next).addTo(snapshot.Summary)
 	properties := noteOf(snapshot).property()
 	if c.replacesColumn {
 		properties[replacedKey] = strconv.FormatInt(c.sequence, 10)

@@ -89,10 +89,12 @@ func (t *Table) expired(now time.Time) (ids []int64) {
 	}
 	oldest := now.Add(-t.lake.TimeTravel).UnixMilli()
 	line := m.Ancestry(m.CurrentSnapshotID)
+	noted := t.findNote().Sequence
 	for i, s := range line {
 		// A snapshot is the table's state until the next one.
 		due := i > 0 && (line[i-1].Millis < oldest || i >= t.lake.MaxSnapshots)
-		if due && !pinned[s.ID] {
+		// The note's snapshot and others' later ones show that the table was not rolled back.
+		if due && s.SequenceNumber < noted && !pinned[s.ID] {
 			ids = append(ids, s.ID)
 		}
 		pinned[s.ID] = true

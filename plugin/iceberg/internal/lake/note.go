@@ -25,10 +25,11 @@ type lastNote struct {
 	Sequence int64           `json:"sequence"`
 	HasRows  bool            `json:"has_rows"`
 	Note     json.RawMessage `json:"note"`
+	witness
 }
 
 func noteOf(snapshot *catalog.Snapshot) lastNote {
-	return lastNote{snapshot.ID, snapshot.SequenceNumber, snapshot.Summary[totalDataFiles] != "0", json.RawMessage(snapshot.Summary[noteKey])}
+	return lastNote{snapshot.ID, snapshot.SequenceNumber, snapshot.Summary[totalDataFiles] != "0", json.RawMessage(snapshot.Summary[noteKey]), witnessIn(snapshot.Summary)}
 }
 
 func (n lastNote) property() map[string]string {
@@ -38,26 +39,45 @@ func (n lastNote) property() map[string]string {
 
 // findNote returns the zero value if the table's rows have come of no commit with a note.
 func (t *Table) findNote() lastNote {
-	if !t.HasCommits() {
+	last, isProven := t.traceNote()
+	if isProven {
+		return last
+	}
+	if agrees, known := t.verdict(); known && !agrees {
 		return lastNote{}
 	}
-	var last lastNote
+	return last
+}
+
+// traceNote is findNote by the snapshots alone. They prove nothing if those that followed the note have expired, since any may have been a rollback.
+func (t *Table) traceNote() (last lastNote, isProven bool) {
+	if !t.HasCommits() {
+		return lastNote{}, true
+	}
 	if json.Unmarshal([]byte(t.Property(noteKey)), &last) != nil {
 		last = lastNote{}
 	}
 	line := t.metadata.Ancestry(t.metadata.CurrentSnapshotID)
 	for _, snapshot := range line {
 		if snapshot.ID == last.Snapshot {
-			return last
+			return last, true
 		}
 		if snapshot.Summary[noteKey] != "" {
-			return noteOf(snapshot)
+			return noteOf(snapshot), true
 		}
 	}
-	if oldest := line[len(line)-1]; oldest.ParentID != nil && oldest.SequenceNumber > last.Sequence {
-		return last
+	oldest := line[len(line)-1]
+	if last.Note == nil || oldest.ParentID == nil || oldest.SequenceNumber <= last.Sequence {
+		return lastNote{}, true
 	}
-	return lastNote{}
+	if *oldest.ParentID == last.Snapshot {
+		return last, true
+	}
+	// No commit lies between the two, so this one's parent is older than the note.
+	if oldest.SequenceNumber == last.Sequence+1 {
+		return lastNote{}, true
+	}
+	return last, false
 }
 
 // Note returns that of the last commit which the table's rows have come of, or nil. Emptied tells that someone has since removed all rows.

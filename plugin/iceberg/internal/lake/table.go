@@ -30,6 +30,13 @@ type Lake struct {
 	TimeTravel   time.Duration
 	MaxSnapshots int
 	Infof        func(format string, arguments ...any)
+	// PositionColumn names a text column whose values rise as rows are written. MayLoseOldRows tells that others may delete the oldest.
+	PositionColumn string
+	MayLoseOldRows bool
+
+	// verdicts has the last of each table, and saves reading its rows whenever it is looked at. judging guards it.
+	verdicts map[catalog.Name]verdict
+	judging  sync.Mutex
 
 	// rewriting lets one table at a time have a large file in memory.
 	rewriting sync.Mutex
