@@ -3,8 +3,10 @@ package iceberg
 import (
 	"bytes"
 	"fmt"
+	"strings"
 	"testing"
 
+	"github.com/apache/iceberg-go"
 	"github.com/parquet-go/parquet-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -27,6 +29,7 @@ func TestColumnsWiden(t *testing.T) {
 		{intType, base("bigint"), "-1", "5000000000", "2 v long", []string{"-1", "5000000000"}},
 		{base("real"), base("float"), "0.5", "0.1", "2 v double", []string{"0.5", "0.1"}},
 		{decimalType(5, 2), decimalType(30, 2), `"-1.10"`, `"2.00"`, "2 v decimal(30,2)", []string{`"-1.10"`, `"2.00"`}},
+		{decimalType(19, 4), decimalType(30, 4), `"-1.1000"`, `"2.0000"`, "2 v decimal(30,4)", []string{`"-1.1000"`, `"2.0000"`}},
 		{base("bigint"), intType, "5000000000", "1", "2 v long", []string{"5000000000", "1"}},
 		// These take a new field id, and a rewrite.
 		{decimalType(20, 2), decimalType(20, 4), `"-1.10"`, `"2.0001"`, "4 v decimal(22,4)", []string{`"-1.1000"`, `"2.0001"`}},
@@ -132,4 +135,23 @@ func TestUUIDsHaveNoBounds(t *testing.T) {
 	chunks := r.footer().Metadata().RowGroups[0].Columns
 	assert.NotEmpty(t, chunks[0].MetaData.Statistics.MinValue)
 	assert.Zero(t, chunks[1].MetaData.Statistics)
+}
+
+func TestLongDecimalsTakeTheFewestBytes(t *testing.T) {
+	for precision, size := range map[int]int{19: 9, 21: 9, 22: 10, 26: 11, 27: 12, 35: 15, 36: 16, 38: 16} {
+		t.Run(fmt.Sprint(precision), func(t *testing.T) {
+			t.Parallel()
+			r, nines := newRig(t, ""), strings.Repeat("9", precision)
+			r.source.Columns[1].Type = decimalType(precision, 0)
+			r.write(r.snapshot(`"id":1,"v":"`+nines+`"`, `"id":2,"v":"-`+nines+`"`, `"id":3,"v":"-1"`, `"id":4,"v":null`)...)
+			assert.Equal(t, []string{`"-1"`, `"-` + nines + `"`, `"` + nines + `"`, "null"}, r.rows("v"))
+			assert.Equal(t, size, r.footer().Root().Column("v").Type().Length())
+			file := r.stored.Files(0)[0]
+			for want, bound := range map[string][]byte{"-" + nines: file.LowerBoundValues()[2], nines: file.UpperBoundValues()[2]} {
+				literal, err := iceberg.LiteralFromBytes(iceberg.DecimalTypeOf(precision, 0), bound)
+				require.NoError(t, err)
+				assert.Equal(t, want, literal.(iceberg.DecimalLiteral).Val.BigInt().String())
+			}
+		})
+	}
 }

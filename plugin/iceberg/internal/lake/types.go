@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/binary"
+	"math"
 	"math/big"
 	"strconv"
 	"strings"
@@ -94,10 +95,25 @@ func (t Type) iceberg() iceberg.Type {
 }
 
 func (t Type) parquet() columnar.Type {
-	if t.kind == change.KindDecimal {
-		return columnar.Decimal(t.precision, t.scale)
+	if t.kind != change.KindDecimal {
+		return plainTypes[t.kind].parquet
 	}
-	return plainTypes[t.kind].parquet
+	stored := columnar.Decimal(t.precision, t.scale)
+	if stored.Node.Type().Kind() != parquet.FixedLenByteArray {
+		return stored
+	}
+	// Iceberg demands the fewest bytes that hold the digits and a sign.
+	size, convert := int(math.Ceil((float64(t.precision)*math.Log2(10)+1)/8)), stored.Convert
+	stored.Node = parquet.Decimal(t.scale, t.precision, parquet.FixedLenByteArrayType(size))
+	stored.Convert = func(value change.Value) (Cell, bool) {
+		cell, fits := convert(value)
+		return lastBytes(cell.ByteArray(), size), fits
+	}
+	return stored
+}
+
+func lastBytes(digits []byte, size int) Cell {
+	return parquet.FixedLenByteArrayValue(digits[len(digits)-size:])
 }
 
 func (t Type) String() string { return t.iceberg().String() }
@@ -269,7 +285,7 @@ func (t Type) promoter(stored parquet.Type) (_ func(Cell) Cell, possible bool) {
 			case parquet.Int64:
 				return parquet.Int64Value(int64(low))
 			}
-			return parquet.FixedLenByteArrayValue(bigEndian(high, low))
+			return lastBytes(bigEndian(high, low), wanted.Length())
 		}, true
 	case t == Long && stored.Kind() == parquet.Int32:
 		return func(cell Cell) Cell { return parquet.Int64Value(int64(cell.Int32())) }, true
