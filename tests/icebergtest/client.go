@@ -54,19 +54,25 @@ func LocalPath(location string) string { return strings.TrimPrefix(location, "fi
 // Call sends a request below the catalog's prefix. Its answer does not exist if that is a 404.
 func (c *Client) Call(method, path, body string) gjson.Result {
 	c.t.Helper()
+	status, answer := c.send(method, path, body)
+	if status == http.StatusNotFound && method == http.MethodGet {
+		return gjson.Result{}
+	}
+	require.Less(c.t, status, 300, "%s %s: %s", method, path, answer)
+	return gjson.ParseBytes(answer)
+}
+
+func (c *Client) send(method, path, body string) (status int, answer []byte) {
+	c.t.Helper()
 	request, err := http.NewRequestWithContext(c.t.Context(), method, c.base+path, strings.NewReader(body))
 	require.NoError(c.t, err)
 	request.Header.Set("Content-Type", "application/json")
 	response, err := http.DefaultClient.Do(request)
 	require.NoError(c.t, err)
 	defer response.Body.Close()
-	answer, err := io.ReadAll(response.Body)
+	answer, err = io.ReadAll(response.Body)
 	require.NoError(c.t, err)
-	if response.StatusCode == http.StatusNotFound && method == http.MethodGet {
-		return gjson.Result{}
-	}
-	require.Less(c.t, response.StatusCode, 300, "%s %s: %s", method, path, answer)
-	return gjson.ParseBytes(answer)
+	return response.StatusCode, answer
 }
 
 // Table is a table that need not exist.
@@ -136,7 +142,11 @@ func (t Table) Columns() (columns []string) {
 // Update commits the JSON of some updates.
 func (t Table) Update(updates ...string) {
 	t.t.Helper()
-	t.client.Call(http.MethodPost, t.path, `{"requirements":[],"updates":[`+strings.Join(updates, ",")+`]}`)
+	t.client.Call(http.MethodPost, t.path, commitOf(updates))
+}
+
+func commitOf(updates []string) string {
+	return `{"requirements":[],"updates":[` + strings.Join(updates, ",") + `]}`
 }
 
 // SetProperty is ALTER TABLE … SET TBLPROPERTIES.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/big"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -219,7 +220,19 @@ func (t Table) Compact() { t.rewrite("replace", true) }
 // Truncate removes all rows of a local table.
 func (t Table) Truncate() { t.rewrite("delete", false) }
 
+// rewrite starts again if the output's upkeep has committed first, as an engine would.
 func (t Table) rewrite(operation string, keepsRows bool) {
+	t.t.Helper()
+	status := http.StatusConflict
+	var answer []byte
+	for status == http.StatusConflict {
+		status, answer = t.client.send(http.MethodPost, t.path, commitOf(t.rewritten(operation, keepsRows)))
+	}
+	require.Equal(t.t, http.StatusOK, status, "%s", answer)
+}
+
+// rewritten writes the files, and returns the updates that commit them.
+func (t Table) rewritten(operation string, keepsRows bool) []string {
 	t.t.Helper()
 	metadata := t.Metadata()
 	id, parent, sequence := rand.Int64(), metadata.Get("current-snapshot-id").Int(), metadata.Get("last-sequence-number").Int()+1
@@ -256,7 +269,7 @@ func (t Table) rewrite(operation string, keepsRows bool) {
 	}
 	var list bytes.Buffer
 	require.NoError(t.t, iceberg.WriteManifestList(2, &list, id, &parent, &sequence, 0, manifests))
-	t.Update(fmt.Sprintf(`{"action":"add-snapshot","snapshot":{"snapshot-id":%d,"parent-snapshot-id":%d,"sequence-number":%d,"timestamp-ms":%d,`+
+	return []string{fmt.Sprintf(`{"action":"add-snapshot","snapshot":{"snapshot-id":%d,"parent-snapshot-id":%d,"sequence-number":%d,"timestamp-ms":%d,`+
 		`"manifest-list":%q,"summary":{"operation":%q,"total-data-files":"%d"}}}`,
-		id, parent, sequence, time.Now().UnixMilli(), store("metadata", ".avro", list.Bytes()), operation, len(entries)), setRef("main", "branch", id))
+		id, parent, sequence, time.Now().UnixMilli(), store("metadata", ".avro", list.Bytes()), operation, len(entries)), setRef("main", "branch", id)}
 }
