@@ -103,3 +103,17 @@ func TestNothingIsRemovedWhereTheOwnerForbidsIt(t *testing.T) {
 	r.churn(20)
 	assert.Len(t, r.stored.RowsAt(first), 100)
 }
+
+func TestExpiryKeepsTheSnapshotsThatRuleOutARollback(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, ", time_travel: 1s")
+	r.fill()
+	r.churn(1)
+	last := r.stored.Head()
+	for range 3 {
+		r.stored.Compact()
+	}
+	r.await("the first snapshot to expire", func() bool { return r.snapshots() < 5 && r.isClean() })
+	assert.Equal(t, 4, r.snapshots())
+	assert.Len(t, r.stored.RowsAt(last), 100)
+}
