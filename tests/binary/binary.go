@@ -14,7 +14,7 @@ const Env = "GORACE=atexit_sleep_ms=0"
 // Build puts connect into a directory and returns its path. It has the race detector if the calling test has.
 func Build(dir string) (string, error) {
 	path := filepath.Join(dir, "connect")
-	build := exec.Command("go", "build", fmt.Sprint("-race=", raceDetector), "-o", path, "github.com/benthosmssqlcdc/benthos-mssql-cdc/cmd/connect")
+	build := exec.Command("go", "build", fmt.Sprint("-race=", RaceDetector), "-o", path, "github.com/benthosmssqlcdc/benthos-mssql-cdc/cmd/connect")
 	if output, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building connect: %w\n%s", err, output)
 	}

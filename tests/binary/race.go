@@ -2,4 +2,5 @@
 
 package binary
 
-const raceDetector = true
+// RaceDetector tells that this test was built with it, and so is the binary.
+const RaceDetector = true

@@ -24,10 +24,18 @@ var (
 	first     = flag.Uint64("seed", 1, "the first seed")
 	schedules = flag.Uint64("schedules", quickSet, "how many seeds to run")
 	repeats   = flag.Int("repeat", 1, "how often to run each, since the timing differs")
-	atOnce    = flag.Int("at-once", 30, "how many to run side by side; most of a schedule is waiting")
+	atOnce    = flag.Int("at-once", usualAtOnce(), "how many to run side by side; most of a schedule is waiting")
 	release   = flag.String("release", "", "the last release's binary, from which some schedules then upgrade")
 	into      = flag.String("into", "", "a regular expression: run only the seeds whose destination it matches")
 )
+
+// usualAtOnce keeps the readers from starving the servers, which all live in this process. The race detector makes both several times slower.
+func usualAtOnce() int {
+	if binary.RaceDetector {
+		return 8
+	}
+	return 20
+}
 
 // destinationOf gives half of the seeds to the witness, whose checks are the finest.
 func destinationOf(seed uint64) Destination {

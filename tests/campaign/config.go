@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/standin"
 )
@@ -65,6 +66,14 @@ func newConfig(random *rand.Rand, destination Destination) config {
 	}
 	c.filtered = destination.isPostgres() && !c.isNet() && random.IntN(4) == 0
 	return c
+}
+
+// readerTimeout is how long readers wait for the server. It is short, so that a stall ends a request, unless a busy machine would then end them all.
+func (c config) readerTimeout() time.Duration {
+	if c.linkRate > 0 || c.largeValues {
+		return patience
+	}
+	return time.Second
 }
 
 func (c config) suitsTheRelease() bool {

@@ -103,7 +103,7 @@ func (r *readers) spawn() *process {
 	s.journal.add("processes", 1)
 
 	r.fields = fields
-	return r.launch(p, "run", r.writeFile(readerTimeout))
+	return r.launch(p, "run", r.writeFile(s.config.readerTimeout()))
 }
 
 // writeFile writes the newest reader's pipeline, and returns its path.

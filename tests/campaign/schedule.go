@@ -17,8 +17,8 @@ import (
 
 // A wait for the product ends once nothing has arrived for `patience`, and after longestWait in any case. Only a failing schedule uses either up.
 const (
-	patience    = 90 * time.Second
-	longestWait = 5 * time.Minute
+	patience    = 3 * time.Minute
+	longestWait = 10 * time.Minute
 	poll        = 20 * time.Millisecond
 )
 

@@ -15,8 +15,8 @@ import (
 
 const (
 	login, password = "reader", "Campaign-1"
-	// silence outlasts the time for which readers wait for the server.
-	readerTimeout, silence = time.Second, 1300 * time.Millisecond
+	// silence outlasts the usual readerTimeout.
+	silence = 1300 * time.Millisecond
 )
 
 // transaction is a commit. Its LSN is known once it is captured.
