@@ -23,8 +23,9 @@ const mostAtOnce = 1 << 20
 type output struct {
 	connection connection
 	// client asks about topics, and writes no records.
-	client          *kgo.Client
-	producerOptions []kgo.Opt
+	client *kgo.Client
+	// producerOptions makes them anew for each client, since a client writes to its list of codecs.
+	producerOptions func() []kgo.Opt
 	timeout         time.Duration
 	exactlyOnce     bool
 	recorder        *recorder
@@ -50,7 +51,8 @@ func newOutput(parsed *service.ParsedConfig, log *service.Logger) (*output, erro
 		topics:      &topicSet{create: fields.Bool(fieldCreateTopics), log: log, ids: map[string]string{}},
 		atOnce:      mostAtOnce,
 	}
-	o.producerOptions = producerOptions(codecs[fields.Choice(compressions, fieldCompression)], o.recorder.maxBytes, o.timeout)
+	codec := codecs[fields.Choice(compressions, fieldCompression)]
+	o.producerOptions = func() []kgo.Opt { return producerOptions(codec, o.recorder.maxBytes, o.timeout) }
 	err := fields.Err()
 	if err != nil {
 		return nil, err
@@ -102,7 +104,7 @@ func (o *output) WriteBatch(ctx context.Context, batch service.MessageBatch) err
 	for len(entries) > 0 {
 		if o.producer == nil {
 			var err error
-			if o.producer, err = o.connection.newClient(o.producerOptions...); err != nil {
+			if o.producer, err = o.connection.newClient(o.producerOptions()...); err != nil {
 				return err
 			}
 		}

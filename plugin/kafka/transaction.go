@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/redpanda-data/benthos/v4/public/service"
@@ -24,7 +23,7 @@ const mostTransactionTime = 15 * time.Minute
 // transactor implements link.Transactor. Its producers belong to the inputs, and outlast the output.
 type transactor struct {
 	connection connection
-	options    []kgo.Opt
+	options    func() []kgo.Opt
 	timeout    time.Duration
 	// maxBytes is the output's limit for a record.
 	maxBytes  int
@@ -55,7 +54,7 @@ func (t *transactor) Fence(ctx context.Context, label, key string) (link.Produce
 	}
 	// It does not hold the checkpoint's id, so that a reader which has made a new one still fences the last.
 	id := "mssql_cdc." + store.topic + "." + key
-	client, err := t.connection.newClient(append(slices.Clone(t.options),
+	client, err := t.connection.newClient(append(t.options(),
 		kgo.TransactionalID(id), kgo.TransactionTimeout(min(2*t.timeout, mostTransactionTime)), kgo.RecordPartitioner(firstPartitionOf(store.topic)),
 		// A checkpoint may fill a whole request, however small the rows must be.
 		kgo.ProducerBatchMaxBytesFn(func(topic string) int32 {

@@ -90,7 +90,9 @@ func streamALargeTransaction(t *testing.T, sent *requestLog) {
 }
 
 func streamLive(t *testing.T, sent *requestLog) {
-	s := sent.startKeeping(t, func(string) bool { return true })
+	s := sent.startKeeping(t, func(text string) bool {
+		return statementTopic(text) != "check-altered" || strings.Contains(text, "dbo_orders")
+	})
 	s.Table(harness.ChangeTable, "orders", idAndValue)
 	s.Table(harness.Function, "customers", "code varchar(8) PRIMARY KEY, v int")
 	s.Capture()
@@ -101,6 +103,9 @@ func streamLive(t *testing.T, sent *requestLog) {
 	for _, topic := range []string{"lock-confirm", "poll-changed-tables", "poll-min-lsns"} {
 		sent.await(t, topic)
 	}
+	s.Exec("ALTER TABLE orders ALTER COLUMN v varchar(20)")
+	s.Capture()
+	sent.await(t, "check-altered")
 	run.Stop()
 }
 

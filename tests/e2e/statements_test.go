@@ -92,9 +92,11 @@ const listOfTables = "FROM (VALUES (0, "
 // lockName matches the part of a lock's name that differs in each run.
 var lockName = regexp.MustCompile(`('mssql_cdc\w*:)[^']+`)
 
-// start starts a server whose requests are collected, but for those with a listOfTables.
+// start starts a server whose requests are collected, but for those with a listOfTables and the monitor's look at a table, which is as timed.
 func (l *requestLog) start(t *testing.T) *harness.Server {
-	return l.startKeeping(t, func(text string) bool { return !strings.Contains(text, listOfTables) })
+	return l.startKeeping(t, func(text string) bool {
+		return !strings.Contains(text, listOfTables) && statementTopic(text) != "check-altered"
+	})
 }
 
 func (l *requestLog) startKeeping(t *testing.T, keep func(text string) bool) *harness.Server {
@@ -154,6 +156,7 @@ var statementTopics = []struct{ name, pattern string }{
 	{"snapshot-rows", `SET TEXTSIZE.*DEADLOCK_PRIORITY`},
 	{"snapshot-row-estimate", `SUM\(p\.\[rows\]\)`},
 	{"read-recheck", `TOP \(0\).*fn_cdc_get_min_lsn`},
+	{"check-altered", `^SET [^\n]*\nSELECT TOP \(0\)[^\n]*\nSELECT column_id[^;]*;\s*$`},
 	{"describe-function", `TOP \(0\)[^\n]*fn_cdc_get_`},
 	{"describe-change-table", `TOP \(0\)[^\n]*_CT\]`},
 	{"describe-table", `TOP \(0\)`},
