@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -18,6 +17,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/stretchr/testify/require"
+
+	"github.com/benthosmssqlcdc/benthos-mssql-cdc/tests/servers"
 )
 
 const identities = `{"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List"],
@@ -55,7 +56,7 @@ func startServer(t testing.TB, withCatalog bool) addresses {
 
 	parts := []string{"s3", "master", "volume", "filer"}
 	ports := freePorts(t, 2*len(parts)+1)
-	catalogPort := 0
+	catalogPort := "0"
 	if withCatalog {
 		catalogPort = ports[2*len(parts)]
 	}
@@ -63,7 +64,7 @@ func startServer(t testing.TB, withCatalog bool) addresses {
 		"-master.peers=none", "-master.volumeSizeLimitMB=256", "-volume.max=32", "-volume.minFreeSpace=0",
 		"-s3", "-s3.config="+config, fmt.Sprint("-s3.port.iceberg=", catalogPort), "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock")
 	for i, part := range parts {
-		command.Args = append(command.Args, fmt.Sprintf("-%s.port=%d", part, ports[2*i]), fmt.Sprintf("-%s.port.grpc=%d", part, ports[2*i+1]))
+		command.Args = append(command.Args, fmt.Sprintf("-%s.port=%s", part, ports[2*i]), fmt.Sprintf("-%s.port.grpc=%s", part, ports[2*i+1]))
 	}
 	var log bytes.Buffer
 	command.Dir, command.Stdout, command.Stderr = dir, &log, &log
@@ -73,7 +74,7 @@ func startServer(t testing.TB, withCatalog bool) addresses {
 		_ = command.Wait()         // reports the kill
 		// These sockets have no flag, and a killed server leaves them behind.
 		for i, part := range parts {
-			_ = os.Remove(fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", part, ports[2*i+1]))
+			_ = os.Remove(fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%s.sock", part, ports[2*i+1]))
 		}
 		if t.Failed() {
 			t.Log(log.String())
@@ -83,7 +84,7 @@ func startServer(t testing.TB, withCatalog bool) addresses {
 	endpoint := fmt.Sprint("http://127.0.0.1:", ports[0])
 	awaitOK(t, endpoint+"/status")
 	// A new master holds back its second volume for about 15 s. Asking for it spends that here, not in the test's first writes.
-	awaitOK(t, fmt.Sprintf("http://127.0.0.1:%d/vol/grow?count=2", ports[2]))
+	awaitOK(t, fmt.Sprintf("http://127.0.0.1:%s/vol/grow?count=2", ports[2]))
 	return addresses{endpoint, fmt.Sprint("http://127.0.0.1:", catalogPort)}
 }
 
@@ -94,13 +95,11 @@ func awaitOK(t testing.TB, url string) {
 	}, time.Minute, 20*time.Millisecond, "SeaweedFS did not answer %s", url)
 }
 
-// freePorts holds each port until it has them all, so that they differ.
-func freePorts(t testing.TB, n int) (ports []int) {
+func freePorts(t testing.TB, n int) (ports []string) {
 	for range n {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		port, err := servers.FreePort()
 		require.NoError(t, err)
-		defer listener.Close()
-		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
+		ports = append(ports, port)
 	}
 	return ports
 }

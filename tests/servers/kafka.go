@@ -29,7 +29,7 @@ type Kafka struct {
 
 // StartKafka starts a broker, which the caller must Close.
 func StartKafka() (*Kafka, error) {
-	port, err := freePort()
+	port, err := FreePort()
 	if err != nil {
 		return nil, err
 	}

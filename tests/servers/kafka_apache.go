@@ -94,7 +94,7 @@ func (k *Kafka) start() error {
 }
 
 func (k *Kafka) format(java []string, properties string) error {
-	port, err := freePort()
+	port, err := FreePort()
 	if err != nil {
 		return err
 	}

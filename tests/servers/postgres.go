@@ -46,7 +46,7 @@ func StartPostgres() (_ *Postgres, err error) {
 	if p.bin, err = postgresBin(); err != nil {
 		return nil, err
 	}
-	if p.port, err = freePort(); err != nil {
+	if p.port, err = FreePort(); err != nil {
 		return nil, err
 	}
 	if p.dir, err = os.MkdirTemp("", "postgres"); err != nil {

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os/exec"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -60,10 +61,18 @@ func (p *process) stop() {
 	_ = p.command.Wait()
 }
 
-// freePort stays below the ports that outgoing connections get, so that none takes it during a restart.
-func freePort() (string, error) {
+// Ports are handed out in turn, since a server may take seconds to bind its own. Each process starts at another place.
+const lowestPort, portCount = 20000, 12000
+
+var (
+	firstPort  = rand.Int64N(portCount)
+	portsGiven atomic.Int64
+)
+
+// FreePort stays below the ports that outgoing connections get, so that none takes it during a start or a restart.
+func FreePort() (string, error) {
 	for range 100 {
-		port := fmt.Sprint(20000 + rand.IntN(12000))
+		port := fmt.Sprint(lowestPort + (firstPort+portsGiven.Add(1))%portCount)
 		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
 			return port, listener.Close()
 		}

@@ -16,7 +16,7 @@ func NewRedis(t testing.TB) string {
 	if err != nil {
 		t.Fatal(notInstalled("Redis"))
 	}
-	port, err := freePort()
+	port, err := FreePort()
 	require.NoError(t, err)
 	address, password := "127.0.0.1:"+port, rand.Text()
 	listening := func() error {
