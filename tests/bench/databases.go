@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -58,7 +59,7 @@ func (b bench) idleDatabases() error {
 	return nil
 }
 
-// busyDatabase includes the time that the quiet ones take to start.
+// busyDatabase gives the rate with the start, and without it: a run that has nothing to read tells how long opening the databases takes.
 func (b bench) busyDatabase() error {
 	s, err := shopWith(backlog{narrow, b.rows(1_000_000), 10})
 	if err != nil {
@@ -68,5 +69,31 @@ func (b bench) busyDatabase() error {
 	if err := s.addDatabases(199); err != nil {
 		return err
 	}
-	return b.race(b.connect("alone", s, ""), b.connect("1 busy of 200", s, allDatabases))
+	var firstRate float64
+	for _, each := range []struct{ name, fields string }{{"alone", ""}, {"1 busy of 200", allDatabases}} {
+		whole, err := b.medianWall(b.connect(each.name, s, each.fields))
+		if err != nil {
+			return err
+		}
+		opening, err := b.medianWall(b.connect(each.name, s, each.fields+", start_from: latest").wanting(0))
+		if err != nil {
+			return err
+		}
+		rate := float64(s.changes) / (whole - opening).Seconds()
+		firstRate = cmp.Or(firstRate, rate)
+		fmt.Printf("  %-14s %s in all, %s with nothing to read; without that, %.0f changes a second, %.2fx\n", each.name, whole, opening, rate, rate/firstRate)
+	}
+	return nil
+}
+
+func (b bench) medianWall(r reader) (time.Duration, error) {
+	walls := make([]time.Duration, b.runs)
+	for i := range walls {
+		c, err := r.run()
+		if err != nil {
+			return 0, fmt.Errorf("%s: %w", r.name, err)
+		}
+		walls[i] = c.wall
+	}
+	return median(walls).Round(time.Millisecond), nil
 }
